@@ -1,0 +1,57 @@
+"""What every descriptor offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from medalike.arrays import Floats, Picture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One panel of an `explain` figure."""
+
+    title: str
+    draw: Callable[["Axes"], object]
+
+    @classmethod
+    def of_image(cls, title: str, image: np.ndarray, colours: str = "gray") -> "Stage":
+        def draw(axes: "Axes") -> None:
+            axes.imshow(image, cmap=colours)
+            axes.set_axis_off()
+
+        return cls(title, draw)
+
+
+class Descriptor(ABC):
+    """Turns a picture into a vector that depends on that picture alone.
+
+    Make subclasses frozen dataclasses whose fields are their options: they are sent to worker
+    processes, and the fields become part of the fingerprint.
+    """
+
+    version: ClassVar[int] = 1
+    """Raise it whenever the same picture would get another vector."""
+
+    precision: ClassVar[str] = "float32"
+    """The NumPy type in which vectors are stored."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Vectors with different fingerprints never meet."""
+        return f"{self!r} v{self.version} {self.precision}"
+
+    @abstractmethod
+    def describe(self, picture: Picture) -> Floats:
+        """A finite vector, of the same length for every picture."""
+
+    def stages(self, picture: Picture) -> list[Stage]:
+        """The steps from picture to vector, for `explain`."""
+        vector = self.describe(picture)
+        return [Stage(f"Vector ({len(vector)} values)", lambda axes: axes.plot(vector, linewidth=0.6))]

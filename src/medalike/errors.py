@@ -1,0 +1,25 @@
+"""The failures that medalike explains. Each message is one sentence that names the cause and the cure."""
+
+
+class MedalikeError(Exception):
+    """Base of every failure that the user can mend."""
+
+
+class ImageError(MedalikeError):
+    """A file cannot be read as an image. The message holds neither its path nor any header value."""
+
+
+class TableError(MedalikeError):
+    """A label table was refused, and nothing was changed."""
+
+
+class ArchiveError(MedalikeError):
+    """An archive cannot be opened or written."""
+
+
+class MethodError(MedalikeError):
+    """A method or encoder is unknown, wrongly set, or lacks what it needs."""
+
+
+class QueryError(MedalikeError):
+    """A query or its filter cannot be answered."""

@@ -1,0 +1,1 @@
+"""Retrieval methods, and the table of their names."""
