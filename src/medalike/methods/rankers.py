@@ -1,0 +1,35 @@
+"""Rankers that any method can use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from medalike.arrays import Floats
+from medalike.methods.method import Ranker
+
+
+def lengths(rows: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("...i,...i->...", rows, rows)))
+
+
+@dataclass(frozen=True)
+class _Weighted(Ranker):
+    label_weight: float = 1.0
+    """How much a diagnosis that is certain adds to the similarity of the images that have it."""
+
+    def bonus(self, probabilities: Floats) -> Floats:
+        return self.label_weight * probabilities
+
+
+class Cosine(_Weighted):
+    """Normalised, uncentred correlation."""
+
+    def similarity(self, query: Floats, stored: Floats) -> Floats:
+        return stored @ query / np.maximum(lengths(stored) * lengths(query), 1e-12)
+
+
+class Distance(_Weighted):
+    """1 / (1 + the root mean square difference)."""
+
+    def similarity(self, query: Floats, stored: Floats) -> Floats:
+        return np.asarray(1 / (1 + lengths(stored - query) / len(query) ** 0.5))
