@@ -1,0 +1,180 @@
+"""Joins a table to an archive: matches its rows, then settles what rows about the same thing say."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from medalike.errors import TableError
+from medalike.labels.catalogue import Catalogue, Target
+from medalike.labels.damage import DamageCheck
+from medalike.labels.findings import common_spellings
+from medalike.labels.labelling import LABEL, PATIENT, Labelling, LabelReport, Problem
+from medalike.labels.matching import NOUNS, Matcher, Miss, Scope, matcher_for
+from medalike.labels.table import LabelTable, Values
+
+_NO_KEY = Miss("unmatched", "This row has no key: fill it in, or delete the row.")
+_CONFLICT = -1
+_Subject = TypeVar("_Subject")
+
+
+def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
+    """What the table says about stored things. Raises `TableError` if no row matches."""
+    matcher = matcher_for(table, catalogue)
+    problems: list[Problem] = []
+    matched: list[int] = []
+    rows_of: dict[Scope, list[int]] = {}
+    for row, found in enumerate(_match_rows(table, matcher)):
+        if isinstance(found, Miss):
+            problems.append(Problem(table.lines[row], *found))
+            continue
+        matched.append(row)
+        for scope in found:
+            rows_of.setdefault(scope, []).append(row)
+    if not matched:
+        raise TableError(_why_nothing_matched(table, problems))
+
+    columns = dict(table.fields)
+    if LABEL in columns:
+        columns[LABEL] = _in_common_spelling(columns[LABEL], catalogue)
+    if PATIENT in table.columns:
+        columns[PATIENT] = _patients(table, matched, problems)
+
+    covered = list(matcher.targets(rows_of))
+    values: dict[tuple[Target, str], Values] = {}
+    patients: dict[Target, set[tuple[str, str]]] = {}
+    for name, column in columns.items():
+        field = _Field(name, column, table.lines, problems)
+        claims = field.claims(rows_of, covered)
+        if name != PATIENT:
+            values.update(((target, name), column[row]) for target, row in field.agreed(claims))
+            continue
+        # One picture filed under two patients ties them together, which matters more than who is right.
+        for target, row in claims:
+            if row != _CONFLICT:
+                issuer, patient = column[row]
+                patients.setdefault(target, set()).add((issuer, patient))
+
+    labels = columns.get(LABEL)
+    report = LabelReport(
+        rows=len(table.lines),
+        matched=len(matched),
+        blank_labels=sum(not (labels and labels[row]) for row in matched),
+        problems=tuple(sorted(problems, key=lambda problem: problem.line or 0)),
+        key_kind=table.key_kind,
+        key_column=table.key_column,
+        columns=table.columns,
+    )
+    return Labelling(values=values, patients=patients, report=report)
+
+
+def _match_rows(table: LabelTable, matcher: Matcher) -> Iterator[list[Scope] | Miss]:
+    damage = DamageCheck(table.keys, NOUNS[table.key_kind])
+
+    def match(key: str, frame: int | None) -> list[Scope] | Miss:
+        if not key:
+            return _NO_KEY
+        if cause := damage.lost_digits(key):
+            return Miss("damaged", cause)
+        found = matcher.match(key, frame)
+        if not isinstance(found, Miss):
+            cause = damage.doubt_about_match(key, matcher.exists)
+        elif found.kind == "unmatched":
+            cause = damage.cause_of_miss(key, matcher.exists)
+        return Miss("damaged", cause) if cause else found
+
+    # A number costs a look-up for each width it might have been padded to, so it is matched once.
+    seen: dict[tuple[str, type, int | None], list[Scope] | Miss] = {}
+    for key, frame in zip(table.keys, table.frames, strict=True):
+        if not key.isdecimal():
+            yield match(key, frame)
+            continue
+        if (cell := (key, type(key), frame)) not in seen:
+            seen[cell] = match(key, frame)
+        yield seen[cell]
+
+
+def _why_nothing_matched(table: LabelTable, problems: list[Problem]) -> str:
+    # Damage or ambiguity in any row says more than the many rows that are simply not there.
+    telling = [problem for problem in problems if problem.kind != "unmatched"] or problems
+    message = Counter(problem.message for problem in telling).most_common(1)[0][0]
+    line = next(problem.line for problem in telling if problem.message == message)
+    hint = (
+        f" (or, if these are file names, give --key 'path={table.key_column}')"
+        if table.key_kind == "id"
+        else ""
+    )
+    return (
+        f"No row of {table.path.name} matches the archive by column '{table.key_column}'; "
+        f"on line {line}, {message[0].lower()}{message[1:-1]}{hint}."
+    )
+
+
+def _in_common_spelling(labels: list[Values], catalogue: Catalogue) -> list[Values]:
+    used = Counter(finding for findings in labels for finding in findings)
+    spelling = common_spellings(used, catalogue.findings())
+    respelled = {findings: tuple(sorted({spelling[name] for name in findings})) for findings in set(labels)}
+    return [respelled[findings] for findings in labels]
+
+
+def _patients(table: LabelTable, matched: list[int], problems: list[Problem]) -> list[Values]:
+    """Rounded ids are left out, since they would make many patients one."""
+    damage = DamageCheck(table.patients, NOUNS["patient"])
+    column: list[Values] = [()] * len(table.lines)
+    for row in matched:
+        if cause := damage.lost_digits(patient := table.patients[row]):
+            problems.append(Problem(table.lines[row], "damaged", cause))
+        elif patient:
+            column[row] = (str(table.issuers[row]), str(patient))
+    return column
+
+
+class _Field:
+    """Settles one field. A value is known by the number of a row that gives it, or is in conflict."""
+
+    def __init__(self, name: str, column: list[Values], lines: list[int], problems: list[Problem]) -> None:
+        self._name = name
+        self._column = column
+        self._lines = lines
+        self._problems = problems
+        self._reported: set[int] = set()
+
+    def claims(
+        self, rows_of: dict[Scope, list[int]], covered: list[tuple[Target, list[Scope]]]
+    ) -> Iterator[tuple[Target, int]]:
+        """For each place that a target has, the word of the most specific scope that is not blank."""
+        said = ((scope, row) for scope, rows in rows_of.items() for row in rows if self._column[row])
+        settled = self._settle(said, "the same key")
+        for target, scopes in covered:
+            for scope in scopes:
+                if scope in settled:
+                    yield target, settled[scope]
+                    break
+
+    def agreed(self, claims: Iterable[tuple[Target, int]]) -> Iterator[tuple[Target, int]]:
+        """The targets whose identical files, at several paths, were all given the same value."""
+        settled = self._settle(claims, "an identical file")
+        return ((target, row) for target, row in settled.items() if row != _CONFLICT)
+
+    def _settle(self, claims: Iterable[tuple[_Subject, int]], subject_noun: str) -> dict[_Subject, int]:
+        first_rows: dict[_Subject, int] = {}
+        disputed: dict[_Subject, int] = {}
+        for subject, row in claims:
+            if row == _CONFLICT:
+                disputed[subject] = _CONFLICT
+            elif self._column[first := first_rows.setdefault(subject, row)] != self._column[row]:
+                disputed[subject] = _CONFLICT
+                self._report(first, row, subject_noun)
+                self._report(row, first, subject_noun)
+        return first_rows | disputed
+
+    def _report(self, row: int, rival: int, subject_noun: str) -> None:
+        if row not in self._reported:
+            self._reported.add(row)
+            cure = "make them agree"
+            if self._name == LABEL:
+                cure += ", or put both findings in one cell and give --separator"
+            message = (
+                f"Field '{self._name}' differs on line {self._lines[rival]}, for {subject_noun}, "
+                f"so it was not set: {cure}."
+            )
+            self._problems.append(Problem(self._lines[row], "conflicting", message))

@@ -1,0 +1,122 @@
+"""What each kind of key names in the archive, or why it names nothing."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from medalike.labels.catalogue import Catalogue, IdentifierKind, Target
+from medalike.labels.labelling import ProblemKind
+from medalike.labels.paths import PathIndex
+from medalike.labels.pathtext import folders_above
+from medalike.labels.table import LabelTable
+
+NOUNS = {
+    "path": "file name",
+    "id": "image id",
+    "series": "series UID",
+    "study": "study UID",
+    "accession": "accession number",
+    "patient": "patient id",
+}
+
+Scope = Target | str | tuple[str, int]
+"""What a row speaks of: a target, a file or folder, or one frame of a file."""
+
+
+class Miss(NamedTuple):
+    kind: ProblemKind
+    message: str
+
+
+class Matcher(Protocol):
+    def match(self, key: str, frame: int | None) -> list[Scope] | Miss: ...
+
+    def exists(self, key: str) -> bool: ...
+
+    def targets(self, scopes: Mapping[Scope, object]) -> Iterable[tuple[Target, list[Scope]]]:
+        """Each target with the scopes that cover it, most specific first; once for each place it has."""
+
+
+def matcher_for(table: LabelTable, catalogue: Catalogue) -> Matcher:
+    if table.key_kind == "path":
+        return _PathMatcher(PathIndex(catalogue, table.path.parent, table.keys))
+    return _IdentifierMatcher(catalogue, table.key_kind, _under_several_issuers(table))
+
+
+def _under_several_issuers(table: LabelTable) -> set[str]:
+    if table.key_kind != "patient":
+        return set()
+    first: dict[str, str] = {}
+    pairs = zip(table.keys, table.issuers, strict=True)
+    return {key for key, issuer in pairs if issuer and first.setdefault(key, issuer) != issuer}
+
+
+class _IdentifierMatcher:
+    def __init__(self, catalogue: Catalogue, kind: IdentifierKind, shared_keys: set[str]) -> None:
+        self._catalogue = catalogue
+        self._kind = kind
+        self._shared_keys = shared_keys
+        noun = NOUNS[kind]
+        self._unknown = Miss(
+            "unmatched", f"Nothing in the archive has this {noun}: index its images, or check --key."
+        )
+        self._ambiguous = Miss("ambiguous", f"Different patients have this {noun}: join on path instead.")
+
+    def match(self, key: str, frame: int | None) -> list[Scope] | Miss:
+        matches = self._catalogue.find(self._kind, str(key))
+        if not matches:
+            return self._unknown
+        if key in self._shared_keys or len({match.owner for match in matches}) > 1:
+            return self._ambiguous
+        return [match.target for match in matches]
+
+    def exists(self, key: str) -> bool:
+        return bool(self._catalogue.find(self._kind, key))
+
+    def targets(self, scopes: Mapping[Scope, object]) -> Iterator[tuple[Target, list[Scope]]]:
+        return ((scope, [scope]) for scope in scopes if isinstance(scope, Target))
+
+
+_NO_FILE = Miss("unmatched", "No indexed file has this path: index its folder, or write the path from there.")
+_SKIPPED = Miss("unmatched", "This file could not be indexed: 'medalike status --skipped' says why.")
+_NO_FRAME = Miss("unmatched", "No such frame of this file is stored: count from 0, or leave the frame blank.")
+_FOLDER_FRAME = Miss("unmatched", "This path is a folder, which has no frames: leave the frame blank.")
+_NAMESAKES = Miss(
+    "ambiguous", "Several different files fit this path: give more of its folders, and its extension."
+)
+_CONTESTED = Miss(
+    "ambiguous",
+    "Rows from different folders fit the same file: write paths from the folder that was indexed.",
+)
+
+
+class _PathMatcher:
+    def __init__(self, index: PathIndex) -> None:
+        self._index = index
+
+    def match(self, key: str, frame: int | None) -> list[Scope] | Miss:
+        found = self._index.find(key)
+        if len(found) != 1:
+            return _NAMESAKES if found else _NO_FILE
+        if key in self._index.contested:
+            return _CONTESTED
+        path = found[0]
+        frames = self._index.files.get(path)
+        if frames is None:
+            return [path] if frame is None else _FOLDER_FRAME
+        if not frames:
+            return _SKIPPED
+        if frame is None:
+            return [path]
+        return [(path, frame)] if frame in frames else _NO_FRAME
+
+    def exists(self, key: str) -> bool:
+        return bool(self._index.find(key))
+
+    def targets(self, scopes: Mapping[Scope, object]) -> Iterator[tuple[Target, list[Scope]]]:
+        has_folders = any(isinstance(scope, str) and scope.endswith("/") for scope in scopes)
+        for path, frames in self._index.files.items():
+            places = [path, *folders_above(path)] if has_folders else [path]
+            wider: list[Scope] = [place for place in places if place in scopes]
+            for frame, image in frames.items():
+                if covering := [(path, frame), *wider] if (path, frame) in scopes else wider:
+                    yield Target("image", image), covering

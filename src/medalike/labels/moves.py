@@ -1,0 +1,78 @@
+"""Places absolute paths that were written on another machine, or before the images moved.
+
+All of a path below a source (or below the table) must agree; what stands before that is the old root.
+Rows are judged together, since D:/test/1.png and D:/train/1.png cannot both be our 1.png.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+from typing import NamedTuple
+
+from medalike.labels.disk import Disk
+from medalike.labels.pathtext import fold_case, folders_above, spellings, split
+
+
+class _Move(NamedTuple):
+    """The guess that the table's folder ``there`` is this machine's folder ``here``."""
+
+    there: str
+    here: str
+
+    def shared_names(self) -> int:
+        there, here = (reversed(fold_case(folder).split("/")[:-1]) for folder in self)
+        return len(list(takewhile(bool, (a == b for a, b in zip(there, here, strict=False)))))
+
+
+def place_strays(
+    strays: Mapping[str, str], stored: Iterable[str], roots: set[str], taken: set[str], disk: Disk
+) -> tuple[dict[str, list[str]], set[str]]:
+    """The stored paths that each stray key may mean, and the keys that have a rival for one of them.
+
+    ``strays`` maps keys to their paths; ``taken`` has the stored paths that other rows name directly.
+    """
+    below_roots: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for path in stored:
+        for root in roots.intersection(folders_above(path)):
+            for spelling in spellings(fold_case(path[len(root) :])):
+                below_roots[spelling].append((root, path))
+    guesses = {key: _guesses(fold_case(path), below_roots) for key, path in strays.items()}
+    likely = _likely(Counter(move for found in guesses.values() for move, _ in found), disk)
+
+    placed: dict[str, list[str]] = defaultdict(list)
+    claims: dict[str, set[str]] = defaultdict(set)
+    for key, found in guesses.items():
+        for move, path in found:
+            if move in likely and (likely[move] or path not in taken):
+                placed[key].append(path)
+                claims[path].add(fold_case(split(strays[key])[0]))
+    return placed, {key for key, paths in placed.items() if any(len(claims[path]) > 1 for path in paths)}
+
+
+def _guesses(path: str, below_roots: Mapping[str, list[tuple[str, str]]]) -> list[tuple[_Move, str]]:
+    for there in reversed(list(folders_above(path))):
+        if found := below_roots.get(path[len(there) :]):
+            return [(_Move(there, here), stored) for here, stored in found]
+    return []
+
+
+def _likely(rows: Counter[_Move], disk: Disk) -> dict[_Move, int]:
+    """The moves that no other explains better, with the number of folder names that speak for each."""
+    shared = {move: move.shared_names() for move in rows}
+    best_from: Counter[str] = Counter()
+    best_to: Counter[str] = Counter()
+    for move, names in shared.items():
+        best_from[move.there] = max(best_from[move.there], names)
+        best_to[move.here] = max(best_to[move.here], names)
+    neighbours = {here: set(map(fold_case, disk.names_in(split(here)[0]))) for here in best_to}
+
+    def is_likely(move: _Move) -> bool:
+        if shared[move] < max(best_from[move.there], best_to[move.here]):
+            return False
+        # With train/ and test/ side by side here, the table's test/ is not our train/.
+        if not shared[move] and split(move.there)[1] in neighbours[move.here]:
+            return False
+        # If more rows say that D:/scans is our folder, then D:/scans/old is not.
+        return all(rows[_Move(outer, move.here)] < rows[move] for outer in folders_above(move.there))
+
+    return {move: names for move, names in shared.items() if is_likely(move)}

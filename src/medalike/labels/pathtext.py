@@ -1,0 +1,64 @@
+"""Paths as text with forward slashes, a folder's ending with one.
+
+Tables hold paths from any system, and millions of `Path` objects would take most of a join's time.
+"""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+_ROOT = re.compile(r"/|[A-Za-z]:/")
+# An extension starts with a letter, or the last number of a file named by its UID would pass for one.
+_EXTENSION = re.compile(r"(?<=[^/])\.[a-z][a-z0-9]{0,4}(\.gz)?$", re.IGNORECASE)
+
+
+def slashed(path: str | Path) -> str:
+    return str(path).replace("\\", "/")
+
+
+def as_folder(path: str | Path) -> str:
+    return slashed(path).rstrip("/") + "/"
+
+
+def from_cell(cell: str) -> str:
+    # Explorer's "Copy as path" adds the quotation marks.
+    path = slashed(cell).strip('"')
+    if path.startswith("file://"):
+        path = unquote(path.removeprefix("file://"))
+    elif path.startswith("~/"):
+        path = slashed(Path.home()) + path[1:]
+    return joined("", path)
+
+
+def joined(folder: str, path: str) -> str:
+    whole = posixpath.normpath(folder + path)
+    return as_folder(whole) if path.endswith("/") else whole
+
+
+def is_absolute(path: str) -> bool:
+    return _ROOT.match(path) is not None
+
+
+def split(path: str) -> tuple[str, str]:
+    """The folder and the last name."""
+    folder, _, name = path.removesuffix("/").rpartition("/")
+    return folder + "/", name
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Nearest first."""
+    end = max(len(path) - 1, 0)
+    while (end := path.rfind("/", 0, end)) >= 0:
+        yield path[: end + 1]
+
+
+def fold_case(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def spellings(stored: str) -> set[str]:
+    """How a table may write a stored path: a folder without its slash, a file without its extension."""
+    return {stored, stored[:-1] if stored.endswith("/") else _EXTENSION.sub("", stored)}

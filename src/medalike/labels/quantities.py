@@ -1,0 +1,148 @@
+"""Rewrites a kept column's numbers with a decimal point and its dates in ISO form, so filters can compare them.
+
+The notation is decided once for the whole column, since 1,250 or 01/02/2024 cannot be read alone.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+
+from medalike.errors import TableError
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_DATE = re.compile(
+    r"(?:[a-z]+day,? )?(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/. ]) ?(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?"
+    r"[-/., ] ?(\d{1,4})(?:(?:t|,? )(\d{1,2}):(\d\d)(?::(\d\d)(?:\.\d+)?)? ?([ap]m)?)?",
+    re.ASCII,
+)
+_GROUPING = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_SIGN = "[-+\N{MINUS SIGN}]?"
+_NUMERIC = re.compile(rf"{_SIGN}[.,]?\d[\d.,{_GROUPING}]*([eE][-+]?\d+)?", re.ASCII)
+_NUMBERS = {
+    mark: re.compile(
+        rf"({_SIGN})(\d*|[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+)(?:[{mark}](\d+))?([eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, other in (".,", ",.")
+}
+
+Reading = dict[str, str]
+
+
+def standard_forms(lines: Mapping[str, int], heading: str, *, comma_is_usual: bool) -> Reading:
+    """The new text of those of a column's values that are dates or numbers.
+
+    ``lines`` has each distinct value with its first line. ``comma_is_usual`` says that the file comes from
+    a place where 1.250 may be a thousand and a quarter.
+    """
+    return _dates(lines, heading) or _numbers(lines, heading, comma_is_usual)
+
+
+def _read_all(texts: list[str], read: Callable[[str], str | None]) -> Reading | None:
+    reading = {}
+    for text in texts:
+        if (standard := read(text)) is None:
+            return None
+        reading[text] = standard
+    return reading
+
+
+def _first_difference(one: Reading, other: Reading, lines: Mapping[str, int]) -> int:
+    return min(lines[text] for text in one if one[text] != other[text])
+
+
+def _numbers(lines: Mapping[str, int], heading: str, comma_is_usual: bool) -> Reading:
+    texts = [text for text in lines if _NUMERIC.fullmatch(text)]
+    point = _read_all(texts, lambda text: _number(text, "."))
+    comma = _read_all(texts, lambda text: _number(text, ","))
+    if point and comma and point != comma and (comma_is_usual or any("," in text for text in texts)):
+        raise TableError(
+            f"On line {_first_difference(point, comma, lines)}, the mark in column '{heading}' could separate "
+            "decimals or thousands: save the table as XLSX, or with commas between cells and decimal points."
+        )
+    if point is None and comma is None:
+        # Both notations were typed. Lists and codes such as 1,2,3 are neither, and stay as they are.
+        return _read_all(texts, _number_in_either_notation) or {}
+    return point or comma or {}
+
+
+def _number_in_either_notation(text: str) -> str | None:
+    readings = {_number(text, "."), _number(text, ",")} - {None}
+    return readings.pop() if len(readings) == 1 else None
+
+
+def _number(text: str, mark: str) -> str | None:
+    if not (match := _NUMBERS[mark].fullmatch(text)):
+        return None
+    sign, whole, fraction, exponent = match.groups("")
+    digits = re.sub(r"\D", "", whole) or "0"
+    return sign.replace("\N{MINUS SIGN}", "-") + digits + (f".{fraction}" if fraction else "") + exponent
+
+
+def _dates(lines: Mapping[str, int], heading: str) -> Reading:
+    shapes = {text: match for text in lines if (match := _date_shape(text, heading))}
+    day_first = _read_all(list(shapes), lambda text: _date(shapes[text], day_first=True))
+    month_first = _read_all(list(shapes), lambda text: _date(shapes[text], day_first=False))
+    reading = day_first or month_first
+    dated = [text for text, shape in shapes.items() if _date(shape, True) or _date(shape, False)]
+    cure = "write dates as YYYY-MM-DD, or save the table as XLSX"
+    if reading is None:
+        if 2 * len(dated) <= len(shapes):
+            return {}  # Codes that merely look like dates.
+        odd = min((text for text in shapes if not _date(shapes[text], True)), key=lines.__getitem__)
+        raise TableError(
+            f"Column '{heading}' has an impossible date or mixes day-first and month-first dates "
+            f"(see line {lines[odd]}): {cure}."
+        )
+    if short := [
+        lines[text] for text, shape in shapes.items() if 4 not in (len(shape[4]), _digits(shape[1]))
+    ]:
+        raise TableError(f"On line {min(short)}, the date in column '{heading}' has no century: {cure}.")
+    if day_first and month_first and day_first != month_first:
+        line = _first_difference(day_first, month_first, lines)
+        raise TableError(
+            f"On line {line}, the date in column '{heading}' could be day or month first: {cure}."
+        )
+    return reading
+
+
+def _digits(text: str) -> int:
+    return len(text) if text.isdigit() else 0
+
+
+def _date_shape(text: str, heading: str) -> re.Match[str] | None:
+    if len(text) == 8 and text.isdigit() and "date" in heading.lower():
+        text = f"{text[:4]}-{text[4:6]}-{text[6:]}"  # As DICOM writes dates.
+    match = _DATE.fullmatch(" ".join(text.lower().split()))
+    if match is None:
+        return None
+    first, mark, second, last = match.group(1, 2, 3, 4)
+    words = [part for part in (first, second) if not part.isdigit()]
+    if words:
+        return match if len(words) == 1 and words[0] in _MONTHS else None
+    # Versions (1.2.10), grouped digits and lists of numbers are no dates.
+    has_year = 4 in (len(first), len(last)) or (len(last) == 2 and (mark == "/" or len(second) == 2))
+    return match if has_year and mark != " " else None
+
+
+def _date(shape: re.Match[str], day_first: bool) -> str | None:
+    first, mark, second, last, hour, minute, seconds, half = shape.groups("")
+    if _digits(first) == 4:
+        year, month, day = first, second, last
+    # Nobody writes the month first with dots.
+    elif first not in _MONTHS and (second in _MONTHS or day_first or mark == "."):
+        day, month, year = first, second, last
+    else:
+        month, day, year = first, second, last
+    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+    try:
+        date = int(year) or 2000, _MONTHS.get(month) or int(month), int(day)
+        moment = datetime(*date, hours, int(minute or 0), int(seconds or 0))
+    except ValueError:
+        return None
+    return moment.isoformat().removesuffix("T00:00:00")

@@ -1,0 +1,149 @@
+"""Reads a label table into clean rows, making every refusal that needs no archive."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+from medalike.errors import TableError
+from medalike.labels.catalogue import KeyKind
+from medalike.labels.columns import Layout, header_score, lay_out
+from medalike.labels.findings import is_blank, read_synonyms, split_findings
+from medalike.labels.labelling import LABEL, NOTES, PATIENT
+from medalike.labels.options import TableOptions
+from medalike.labels.quantities import standard_forms
+from medalike.labels.sheets import Line, NumberCell, open_sheet
+
+Values = tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class LabelTable:
+    """A table by columns: every list has one entry a row. It has no repr, since it holds identifiers."""
+
+    path: Path
+    key_kind: KeyKind
+    key_column: str
+    columns: dict[str, str]
+    """The heading of the column that gave each field."""
+    lines: list[int]
+    keys: list[str]
+    frames: list[int | None]
+    issuers: list[str]
+    patients: list[str]
+    fields: dict[str, list[Values]]
+    """The label, the notes and kept columns. A blank cell has no values."""
+
+
+def read_table(path: str | PathLike[str], options: TableOptions | None = None) -> LabelTable:
+    """Reads a CSV, TSV or XLSX table, or raises `TableError`."""
+    path, options = Path(path), options or TableOptions()
+    if options.separator == "":
+        raise TableError("--separator is empty: give the text between two findings, such as '|'.")
+    synonyms = read_synonyms(Path(options.synonyms), options.encoding) if options.synonyms else {}
+    with open_sheet(
+        path, partial(header_score, options), encoding=options.encoding, name=options.sheet
+    ) as sheet:
+        _, headings = next(sheet.lines, (0, []))
+        if not headings:
+            raise TableError(
+                f"{path.name} has no header with a key column (path, id, series_uid, study_uid, accession or "
+                "patient_id): add one, or name yours with --key KIND=COLUMN."
+            )
+        layout = lay_out(headings, options)
+        lines, cells = _read_columns(sheet.lines, headings, layout, delimited=sheet.delimiter is not None)
+    if not lines:
+        raise TableError(f"{path.name} has no rows under its header: check that it was saved in full.")
+
+    def column(position: int | None) -> list[str]:
+        return [""] * len(lines) if position is None else _without_blanks(cells[position])
+
+    fields = {}
+    for name, position in layout.fields.items():
+        if name == LABEL:
+            fields[name] = _findings(column(position), options.separator, synonyms)
+        elif name == NOTES:
+            fields[name] = [(str(text),) if text else () for text in column(position)]
+        elif name != PATIENT:
+            fields[name] = _kept(column(position), lines, layout.headings[position], sheet.delimiter)
+    return LabelTable(
+        path=path.absolute(),
+        key_kind=layout.key_kind,
+        key_column=layout.headings[layout.key],
+        columns={name: layout.headings[position] for name, position in layout.fields.items()},
+        lines=lines,
+        keys=_identifiers(cells[layout.key] if layout.key_kind == "path" else column(layout.key)),
+        frames=[
+            _frame(text, line, layout.key_kind)
+            for text, line in zip(column(layout.frame), lines, strict=True)
+        ],
+        issuers=column(layout.issuer),
+        patients=_identifiers(column(layout.fields.get(PATIENT))),
+        fields=fields,
+    )
+
+
+def _read_columns(
+    rows: Iterator[Line], headings: list[str], layout: Layout, *, delimited: bool
+) -> tuple[list[int], dict[int, list[str]]]:
+    """Only the columns in use are held, so other identifiers go no further than this."""
+    used = {layout.key, layout.frame, layout.issuer, *layout.fields.values()}
+    columns: dict[int, list[str]] = {position: [] for position in used if position is not None}
+    lines = []
+    width = len(headings)
+    for line, cells in rows:
+        if cells == headings:  # Tables pasted one under another.
+            continue
+        if delimited and any(cells[width:]):
+            raise TableError(
+                f"Line {line} has more cells than the header: put quotation marks around a cell that "
+                "holds the delimiter, or give every column a heading."
+            )
+        cells.extend([""] * (width - len(cells)))
+        lines.append(line)
+        for position, column in columns.items():
+            column.append(cells[position])
+    return lines, columns
+
+
+def _without_blanks(cells: list[str]) -> list[str]:
+    distinct = set(cells)
+    blanks = {text for text in distinct if is_blank(text)}
+    if "+" in distinct:  # Beside a plus, a minus is a result.
+        blanks.discard("-")
+    return ["" if text in blanks else text for text in cells]
+
+
+def _identifiers(cells: list[str]) -> list[str]:
+    # Exporters write ="007" to stop a spreadsheet from dropping the zeros.
+    return [text[2:-1] if text.startswith('="') and text.endswith('"') else text for text in cells]
+
+
+def _findings(cells: list[str], separator: str | None, synonyms: dict[str, str]) -> list[Values]:
+    findings = {text: split_findings(text, separator, synonyms) for text in set(cells)}
+    return [findings[text] for text in cells]
+
+
+def _kept(cells: list[str], lines: list[int], heading: str, delimiter: str | None) -> list[Values]:
+    first_lines: dict[str, int] = {}
+    for text, line in zip(cells, lines, strict=True):
+        # A workbook's decimals need no reading, but its whole numbers may be dates such as 20240131.
+        if text and (not isinstance(text, NumberCell) or text.isdigit()):
+            first_lines.setdefault(text, line)
+    standard = standard_forms(first_lines, heading, comma_is_usual=delimiter == ";")
+    values = {text: (str(standard.get(text, text)),) if text else () for text in set(cells)}
+    return [values[text] for text in cells]
+
+
+def _frame(text: str, line: int, kind: KeyKind) -> int | None:
+    if not text:
+        return None
+    if kind != "path":
+        raise TableError(
+            f"Line {line} names a frame, which only a path can have: use --key path, or remove that column."
+        )
+    if not (match := re.fullmatch(r"([0-9]{1,9})([.,]0+)?", text)):
+        raise TableError(f"The frame on line {line} is not a whole number: count from 0, or leave it blank.")
+    return int(match[1])
