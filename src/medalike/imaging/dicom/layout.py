@@ -1,0 +1,80 @@
+"""Where the frames of a DICOM file lie in the patient, and which of them to index."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+from medalike.imaging.dicom.elements import Groups, binary, code, items, number, numbers, raw
+from medalike.imaging.reader import LOOP_FRAMES, spread
+
+_SLIDE_TILES = 15
+_TIMING = "FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate"
+_SLICED_MODALITIES = {"CT", "MR", "PT", "OPT", "MG", "RTDOSE"}
+
+
+class Layout:
+    def __init__(self, groups: Groups, frame_count: int) -> None:
+        self._groups = groups
+        self._dataset = groups.dataset
+        self._count = frame_count
+
+    def position(self, frame: int) -> float | None:
+        """Millimetres along the slice normal."""
+        dataset = self._dataset
+        point = self._groups.numbers(frame, "PlanePositionSequence", "ImagePositionPatient")
+        axes = self._groups.numbers(frame, "PlaneOrientationSequence", "ImageOrientationPatient")
+        if len(point) != 3 or len(axes) != 6:
+            return None
+        ax, ay, az, bx, by, bz = axes
+        normal = ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx
+        length = math.hypot(*normal)
+        position = sum(n * p for n, p in zip(normal, point, strict=True)) / length if length else math.nan
+        if frame and not items(dataset, "PerFrameFunctionalGroupsSequence") and not self._is_timed():
+            # The one position is the first frame's.
+            offsets = numbers(dataset, "GridFrameOffsetVector")
+            spacing = number(dataset, "SpacingBetweenSlices") or math.nan
+            position += offsets[frame] - offsets[0] if frame < len(offsets) else frame * spacing
+        return position if math.isfinite(position) else None
+
+    def default_frame(self) -> int:
+        if self._count == 1:
+            return 0
+        is_run = self._is_timed() or self._is_stack() or self._is_slide() or self._count > 2
+        return self._count // 2 if is_run or self._place(0) is not None else 0
+
+    def frames_to_index(self) -> Sequence[int]:
+        if self._count == 1:
+            return [0]
+        if self._is_slide():
+            return spread(self._count, _SLIDE_TILES)
+        slices = binary(self._dataset, "SliceVector", "u2").tolist()
+        places = slices if len(slices) == self._count else [self._place(n) for n in range(self._count)]
+        first_at = {place: frame for frame, place in reversed(list(enumerate(places)))}
+        if len(first_at) > 1:
+            return sorted({*first_at.values(), self.default_frame()})
+        if None in first_at and self._is_stack() and not self._is_timed():
+            return range(self._count)
+        return spread(self._count, LOOP_FRAMES)
+
+    def _place(self, frame: int) -> Hashable:
+        """What the repeats of one slice in time have in common. Magnitude and phase are not repeats."""
+        groups = self._groups
+        *planes, _ = groups.places(frame, "PlanePositionSequence")
+        *volumes, _ = groups.places(frame, "PlanePositionVolumeSequence")
+        if planes:
+            point = numbers(planes[0], "ImagePositionPatient")
+        else:
+            point = binary(volumes[0], "ImagePositionVolume", "f8").tolist() if volumes else []
+        if not point:
+            return None
+        axes = groups.numbers(frame, "PlaneOrientationSequence", "ImageOrientationPatient")
+        return *(round(value, 2) for value in point + axes), *groups.frame_type(frame)
+
+    def _is_slide(self) -> bool:
+        return bool(raw(self._dataset, "TotalPixelMatrixRows"))
+
+    def _is_timed(self) -> bool:
+        return any(raw(self._dataset, keyword) for keyword in _TIMING)
+
+    def _is_stack(self) -> bool:
+        spaced = any(raw(self._dataset, key) for key in ("SpacingBetweenSlices", "SliceLocationVector"))
+        return spaced or code(self._dataset, "Modality") in _SLICED_MODALITIES

@@ -1,0 +1,148 @@
+"""PNG, JPEG, TIFF, BMP and PGM, through Pillow."""
+
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps
+
+from medalike.errors import ImageError
+from medalike.imaging.contrast import Contrast
+from medalike.imaging.frame import Frame
+from medalike.imaging.header import Header
+from medalike.imaging.limits import TOO_LARGE, check_size
+from medalike.imaging.pixels import Pixels, bands, grey_if_possible
+from medalike.imaging.reader import LOOP_FRAMES, spread
+
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG",
+    "TIFF": rb"II[*+]\x00|MM\x00[*+]",
+    "BMP": rb"(?s)BM.{12}[\x0c-\x7c]\x00\x00\x00",
+    "PPM": rb"P[1-6]\s+[#\d]",
+}
+_MAX_STACK_PAGES = 2000
+_ONE_COPY_PIXELS = 1 << 22
+_NEW_SUBFILE_TYPE, _PHOTOMETRIC = 254, 262
+_THUMBNAIL_OR_MASK, _WHITE_IS_ZERO = 0b101, 0
+
+
+def raster_format(head: bytes) -> str | None:
+    """Pillow's name for the format of a file that starts with `head`."""
+    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, head)), None)
+
+
+class RasterReader:
+    def __init__(self, file: BinaryIO, format_name: str) -> None:
+        self._file = file
+        self._format = format_name
+        # Left to itself, Pillow would load the plug-ins of other formats too.
+        import_module(f"PIL.{format_name.title()}ImagePlugin")
+        self._image = self._open()
+        check_size(self._image.height, self._image.width)
+        self.header = Header()
+        # The further pictures of a JPEG or a PNG are previews, depth maps and animation.
+        self.frame_count: int = getattr(self._image, "n_frames", 1) if format_name == "TIFF" else 1
+        self.default_frame = 0
+
+    def frames_to_index(self) -> Sequence[int]:
+        if self.frame_count > _MAX_STACK_PAGES:
+            return [0, *spread(self.frame_count, LOOP_FRAMES)]
+        pages = [0]
+        for number in range(1, self.frame_count):
+            self._image.seek(number)
+            if not _tiff_tag(self._image, _NEW_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
+                pages.append(number)
+        return pages
+
+    def frame(self, number: int) -> Frame:
+        image = self._image
+        image.seek(number)
+        check_size(image.height, image.width)
+        try:
+            if _is_deep_colour(image):
+                return self._deep_colour(image, number)
+            if image.mode.startswith(("I", "F")):
+                # Pillow undoes WhiteIsZero up to 8 bits only.
+                inverted = _tiff_tag(image, _PHOTOMETRIC, 1) == _WHITE_IS_ZERO
+                return Frame(_upright(image), Contrast(inverted=inverted))
+            return Frame(_upright(image))
+        finally:
+            if self.frame_count == 1 or not image.tile:
+                self._forget_pixels(number)
+
+    def _open(self) -> ImageFile.ImageFile:
+        try:
+            return Image.open(self._file, formats=[self._format])
+        except Image.DecompressionBombError:
+            raise ImageError(TOO_LARGE) from None
+
+    def _forget_pixels(self, number: int) -> None:
+        """Free Pillow's copy, and let the same frame be decoded afresh."""
+        if self.frame_count == 1:
+            self._image = self._open()
+        else:
+            self._image.seek(number - 1 if number else 1)
+
+    def _deep_colour(self, image: ImageFile.ImageFile, number: int) -> Frame:
+        """Pillow keeps only the high bytes of 16-bit colour; told the other byte order, it gives the low."""
+        twin = self._open()
+        twin.seek(number)
+        is_grey = _raw_mode(image) == "LA;16B"
+        order = _raw_mode(image)[-1].replace("N", sys.byteorder[0].upper())
+        swapped = "ARGB" if is_grey else _raw_mode(image)[:-1] + ("L" if order == "B" else "B")
+        twin.tile = [
+            tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
+            for tile in twin.tile
+        ]
+        high, low = (np.asarray(ImageOps.exif_transpose(half))[..., :3] for half in (image, twin))
+        pixels = high.astype(np.uint16) << 8 | low
+        pixels = pixels[..., 0] if is_grey else grey_if_possible(pixels)
+        if pixels.ndim == 2:
+            return Frame(pixels, Contrast())
+        return Frame((pixels >> max(0, int(pixels.max()).bit_length() - 8)).astype(np.uint8))
+
+
+def _tiff_tag(image: Image.Image, tag: int, default: int) -> int:
+    return int(getattr(image, "tag_v2", {}).get(tag, default))
+
+
+def _raw_mode(image: ImageFile.ImageFile) -> str:
+    arguments = image.tile[0].args
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    return bool(re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", _raw_mode(image)))
+
+
+def _upright(image: Image.Image) -> Pixels:
+    """The values, turned as EXIF says, as grey or RGB, with anything transparent on black."""
+    image.load()
+    image = _turned(image)
+    if not image.mode.startswith(("I", "F")):
+        if image.has_transparency_data:
+            with_alpha = image.convert("RGBA")
+            image = Image.new("RGB", image.size)
+            image.paste(with_alpha, mask=with_alpha)
+        elif image.mode not in ("L", "RGB"):
+            image = image.convert("L" if image.mode == "1" else "RGB")
+    if image.width * image.height <= _ONE_COPY_PIXELS:
+        return np.asarray(image)
+    # Converting a large image in one go holds two more copies of it.
+    corner = np.asarray(image.crop((0, 0, 1, 1)))
+    pixels = np.empty((image.height, image.width, *corner.shape[2:]), corner.dtype)
+    for band in bands(image.height, image.width):
+        pixels[band] = np.asarray(image.crop((0, band.start, image.width, band.stop)))
+    return pixels
+
+
+def _turned(image: Image.Image) -> Image.Image:
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:  # damaged EXIF must not cost the picture
+        return image
+    return image

@@ -1,0 +1,47 @@
+"""Windows: which values span black to white."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from medalike.arrays import Floats
+from medalike.errors import QueryError
+
+PRESETS = {"lung": (-600, 1500), "brain": (40, 80), "bone": (400, 1800), "soft": (40, 400)}
+_CURE = f"give {', '.join(PRESETS)}, or a centre and a width above zero, such as 40,400."
+
+
+@dataclass(frozen=True)
+class Window:
+    """A centre and a width in the image's own units (Hounsfield for CT), with DICOM's VOI function."""
+
+    center: float
+    width: float
+    function: Literal["LINEAR", "LINEAR_EXACT", "SIGMOID"] = "LINEAR_EXACT"
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.center) and 0 < self.width < math.inf):
+            raise QueryError(f"{self.center:g},{self.width:g} is not a window; {_CURE}")
+
+    @classmethod
+    def parse(cls, text: str) -> "Window":
+        """Read "lung", "brain", "bone", "soft" or "CENTRE,WIDTH"."""
+        if preset := PRESETS.get(text.strip().lower()):
+            return cls(*preset)
+        try:
+            center, width = map(float, text.split(","))
+        except ValueError:
+            raise QueryError(f"{text!r} is not a window; {_CURE}") from None
+        return cls(center, width)
+
+    def __call__(self, values: Floats) -> Floats:
+        """Map values to brightness, from 0 to 1."""
+        center, width = self.center, self.width
+        if self.function == "SIGMOID":
+            return 0.5 + 0.5 * np.tanh(2 * (values - center) / width)
+        # LINEAR counts whole levels, which means nothing for a width of one or less.
+        if self.function == "LINEAR" and width > 1:
+            center, width = center - 0.5, width - 1
+        return np.clip((values - center) / width + 0.5, 0, 1)
