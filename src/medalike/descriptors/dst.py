@@ -1,0 +1,59 @@
+"""The discrete sine transform of every second pixel of every second row."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from medalike.arrays import Floats, Ints, Picture
+from medalike.descriptors.base import Descriptor, Stage
+from medalike.descriptors.grids import log_magnitude, marked, square
+
+Along = Literal["both", "rows"]
+
+
+@cache
+def sine_matrix(length: int) -> Floats:
+    """The orthonormal DST-I, which is symmetric and its own inverse."""
+    steps = np.arange(1, length + 1)
+    return np.asarray(np.sqrt(2 / (length + 1)) * np.sin(np.pi * np.outer(steps, steps) / (length + 1)))
+
+
+@dataclass(frozen=True)
+class SineTransform(Descriptor):
+    """Every coefficient, row by row: a quarter as many as the resized picture has pixels."""
+
+    side: int = 64
+    """Of the resized picture."""
+    along: Along = "both"
+
+    def describe(self, picture: Picture) -> Floats:
+        return self._spectrum(picture).ravel().astype(np.float32)
+
+    def stages(self, picture: Picture) -> list[Stage]:
+        samples = self._samples(picture)
+        return [
+            Stage.of_image(f"{self.side} x {self.side}", square(picture, self.side)),
+            Stage.of_image(f"Every second pixel: {len(samples)} x {len(samples)}", samples),
+            Stage.of_image("DST spectrum", log_magnitude(self._spectrum(picture)), "magma"),
+        ]
+
+    def chosen_stages(self, picture: Picture, columns: Ints) -> list[Stage]:
+        spectrum = self._spectrum(picture)
+        chosen = np.isin(np.arange(spectrum.size), columns).reshape(spectrum.shape)
+        return [
+            marked(f"{len(columns)} chosen coefficients", log_magnitude(spectrum), chosen),
+            Stage.of_image("What they hold of the picture", self._transform(spectrum * chosen)),
+        ]
+
+    def _samples(self, picture: Picture) -> Floats:
+        return square(picture, self.side)[::2, ::2] / 255
+
+    def _spectrum(self, picture: Picture) -> Floats:
+        # Rounding noise would otherwise be standardised into a feature.
+        return np.round(self._transform(self._samples(picture)), 9)
+
+    def _transform(self, grid: Floats) -> Floats:
+        matrix = sine_matrix(len(grid))
+        return matrix @ grid @ matrix if self.along == "both" else grid @ matrix
