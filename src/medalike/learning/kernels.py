@@ -1,0 +1,38 @@
+"""The Gaussian-polynomial kernel. It needs NumPy alone, so that a search can apply a fitted SVM."""
+
+from typing import Literal
+
+import numpy as np
+
+from medalike.arrays import Floats
+
+Combination = Literal["product", "sum"]
+
+
+def squared_distances(left: Floats, right: Floats) -> Floats:
+    """Between each row of `left` and each row of `right`."""
+    distances = -2 * left @ right.T
+    distances += np.einsum("ij,ij->i", left, left)[:, None]
+    distances += np.einsum("ij,ij->i", right, right)
+    return np.asarray(np.maximum(distances, 0, out=distances))
+
+
+def gaussian_polynomial_kernel(
+    left: Floats,
+    right: Floats,
+    *,
+    gamma: float,
+    degree: int = 2,
+    combination: Combination = "product",
+    gaussian_share: float = 0.5,
+) -> Floats:
+    """Combines G = exp(-gamma |x - y|^2) and P = (gamma x.y + 1)^degree.
+
+    The product is G P, and the sum is `gaussian_share` G + (1 - `gaussian_share`) P. Products and
+    convex sums of kernels are kernels, so both give positive semi-definite Gram matrices.
+    """
+    gaussian = np.exp(-gamma * squared_distances(left, right))
+    polynomial = (gamma * left @ right.T + 1) ** degree
+    if combination == "product":
+        return np.asarray(gaussian * polynomial)
+    return np.asarray(gaussian_share * gaussian + (1 - gaussian_share) * polynomial)

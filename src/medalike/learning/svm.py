@@ -1,0 +1,95 @@
+"""A one-against-all support vector machine with the Gaussian-polynomial kernel."""
+
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.svm import SVC
+from sklearn.utils import check_scalar
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from medalike.arrays import Floats
+from medalike.learning.kernels import Combination, gaussian_polynomial_kernel
+
+
+class GaussianPolynomialSVM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """One SVM for each class against the rest, with both sides weighted alike.
+
+    See `gaussian_polynomial_kernel` for `combination`, `gaussian_share` and `degree`. The sum covers the
+    usual kernels: a share of 1 is the Gaussian, a share of 0 the polynomial, and that at degree 1 the
+    linear. Features are centred, and `gamma` defaults to one over their total variance. `penalty` is the
+    usual C. The whole Gram matrix is held, so memory grows with the square of the rows.
+    """
+
+    def __init__(
+        self,
+        combination: Combination = "product",
+        *,
+        gaussian_share: float = 0.5,
+        degree: int = 2,
+        gamma: float | None = None,
+        penalty: float = 1.0,
+    ) -> None:
+        self.combination = combination
+        self.gaussian_share = gaussian_share
+        self.degree = degree
+        self.gamma = gamma
+        self.penalty = penalty
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        self._check_options()
+        vectors, labels = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(labels)
+        self.classes_ = np.unique(labels)
+        self.mean_ = vectors.mean(axis=0)
+        centred = vectors - self.mean_
+        self.gamma_ = self.gamma or 1 / (float(centred.var(axis=0).sum()) or 1)
+        gram = self._kernel(centred, centred)
+
+        # With two classes, the first machine would only mirror the second.
+        targets = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+        weights = np.zeros((len(vectors), len(targets)))
+        self.intercept_ = np.zeros(len(targets))
+        for column, target in enumerate(targets):
+            machine = SVC(C=self.penalty, kernel="precomputed", class_weight="balanced")
+            machine.fit(gram, labels == target)
+            weights[machine.support_, column] = machine.dual_coef_[0]
+            self.intercept_[column] = machine.intercept_[0]
+        self.support_ = np.flatnonzero(weights.any(axis=1))
+        self.support_vectors_ = centred[self.support_]
+        self.dual_coef_ = weights[self.support_].T
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Rows x classes of margins; with two classes, only the margin of the second."""
+        check_is_fitted(self)
+        centred = validate_data(self, X, dtype=np.float64, reset=False) - self.mean_
+        margins = self._kernel(centred, self.support_vectors_) @ self.dual_coef_.T + self.intercept_
+        return margins[:, 0] if len(self.classes_) == 2 else margins
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        margins = self.decision_function(X)
+        winners = (margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(axis=1)
+        return np.asarray(self.classes_[winners])
+
+    def _kernel(self, left: Floats, right: Floats) -> Floats:
+        return gaussian_polynomial_kernel(
+            left,
+            right,
+            gamma=self.gamma_,
+            degree=self.degree,
+            combination=self.combination,
+            gaussian_share=self.gaussian_share,
+        )
+
+    def _check_options(self) -> None:
+        if self.combination not in ("product", "sum"):
+            raise ValueError(f"combination must be 'product' or 'sum', not {self.combination!r}.")
+        check_scalar(self.gaussian_share, "gaussian_share", Real, min_val=0, max_val=1)
+        check_scalar(self.degree, "degree", Integral, min_val=1)
+        check_scalar(self.penalty, "penalty", Real, min_val=0, include_boundaries="neither")
+        if self.gamma is not None:
+            check_scalar(self.gamma, "gamma", Real, min_val=0, include_boundaries="neither")
