@@ -1,12 +1,12 @@
 """A perceptron with one hidden layer, trained by back-propagation."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from medalike.arrays import Arrays, Floats
+from medalike.methods.fitting import fit_quietly
 from medalike.methods.method import Classifier, Examples
 from medalike.methods.projections import Standardised
 
@@ -37,7 +37,6 @@ class Network(Classifier):
     seed: int = 0
 
     def fit(self, examples: Examples) -> Arrays:
-        from sklearn.exceptions import ConvergenceWarning
         from sklearn.neural_network import MLPClassifier
         from sklearn.utils.class_weight import compute_sample_weight
 
@@ -50,14 +49,12 @@ class Network(Classifier):
             max_iter=self.iterations,
             random_state=self.seed,
         )
-        with warnings.catch_warnings():
-            # Stopping at the cap is intended.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            perceptron.fit(
-                Standardised().apply(scaling, examples.vectors),
-                examples.classes,
-                sample_weight=compute_sample_weight("balanced", examples.classes),
-            )
+        fit_quietly(
+            perceptron,
+            Standardised().apply(scaling, examples.vectors),
+            examples.classes,
+            sample_weight=compute_sample_weight("balanced", examples.classes),
+        )
         return scaling | export(perceptron)
 
     def scores(self, fitted: Arrays, vectors: Floats) -> Floats:

@@ -1,0 +1,30 @@
+"""The selectors and classifiers that any method can be given by name."""
+
+from collections.abc import Callable
+from functools import partial
+
+from medalike.methods.bayes import NaiveBayes
+from medalike.methods.knn import NearestNeighbours
+from medalike.methods.method import Classifier, Selector
+from medalike.methods.network import Network
+from medalike.methods.selectors import CFS, CFSFirefly, Firefly, InformationGain, MutualInformation
+from medalike.methods.svm import SVM
+
+SELECTORS: dict[str, Callable[[], Selector]] = {
+    "ig": InformationGain,
+    "mi": MutualInformation,
+    "cfs": CFS,
+    "firefly": Firefly,
+    "cfs-firefly": CFSFirefly,
+}
+
+CLASSIFIERS: dict[str, Callable[[], Classifier]] = {
+    "linear-svm": partial(SVM, "linear"),
+    "rbf-svm": partial(SVM, "rbf"),
+    "poly-svm": partial(SVM, "poly"),
+    "gpk-svm": partial(SVM, "gpk"),
+    "gpk-sum-svm": partial(SVM, "gpk-sum"),
+    "mlp": Network,
+    "nb": NaiveBayes,
+    "knn": NearestNeighbours,
+}
