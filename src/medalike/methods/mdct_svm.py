@@ -1,0 +1,29 @@
+"""Balan and Rajan (2014): block cosine features, a multi-class SVM, and search within its class."""
+
+from medalike.descriptors.dct import BlockDCT, Skip, Transform
+from medalike.methods.limits import require_between
+from medalike.methods.method import Method
+from medalike.methods.pca import LeadingDistance, PrincipalComponents, PrunedDistance
+from medalike.methods.svm import SVM, Kernel
+
+
+def build(
+    *,
+    transform: Transform = "block",
+    skip: Skip = "dc",
+    colour: bool = True,
+    size: bool = True,
+    kernel: Kernel = "rbf",
+    penalty: float = 1.0,
+    dimensions: int = 20,
+    prune: bool = True,
+) -> Method:
+    """The SVM sees every principal component; hits are ranked by distance in the first `dimensions`."""
+    require_between("penalty", penalty, 0.001, 1000)
+    require_between("dimensions", dimensions, 1, 512)
+    return Method(
+        descriptor=BlockDCT(transform, skip, colour, size),
+        projection=PrincipalComponents(),
+        classifier=SVM(kernel, penalty),
+        ranker=(PrunedDistance if prune else LeadingDistance)(dimensions=dimensions),
+    )

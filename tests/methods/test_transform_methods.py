@@ -1,0 +1,86 @@
+"""`mdct-svm`, `dst-gpk` and `firefly`, from picture to ranking."""
+
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler
+
+from medalike.errors import MethodError
+from medalike.methods import dst_gpk, firefly, mdct_svm
+from medalike.methods.method import Examples
+from medalike.methods.pca import LeadingDistance, PrincipalComponents, PrunedDistance
+
+
+@pytest.fixture(scope="module")
+def organs(data):
+    """Thirty patients' pictures from each of three sets, interleaved."""
+    by_set = []
+    for name in ("fundus-dr", "knee-xray-oa", "brain-mri-cheng"):
+        with (data / name / "labels.csv").open(encoding="utf-8") as table:
+            paths = list({row["group"]: row["path"] for row in csv.DictReader(table)}.values())[:30]
+        by_set.append([np.asarray(Image.open(data / name / path)) for path in paths])
+    return [picture for trio in zip(*by_set, strict=True) for picture in trio], np.arange(90) % 3
+
+
+@pytest.mark.parametrize("module", [mdct_svm, dst_gpk, firefly])
+def test_tells_real_organs_apart(module, organs):
+    method, (pictures, classes) = module.build(), organs
+    vectors = np.array([method.descriptor.describe(picture) for picture in pictures])
+    vectors = method.projection.apply(method.projection.fit(vectors[:60]), vectors)
+    if method.selector:
+        vectors = vectors[:, method.selector.choose(Examples(vectors[:60], classes[:60], np.arange(60)))]
+    fitted = method.classifier.fit(Examples(vectors[:60], classes[:60], np.arange(60)))
+    nearest = [method.ranker.similarity(query, vectors[:60]).argmax() for query in vectors[60:]]
+    assert (method.classifier.scores(fitted, vectors[60:]).argmax(axis=1) == classes[60:]).mean() > 0.9
+    assert (classes[nearest] == classes[60:]).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("module", "option", "value"),
+    [
+        (mdct_svm, "penalty", 0.0),
+        (mdct_svm, "penalty", float("nan")),
+        (mdct_svm, "dimensions", 0),
+        (dst_gpk, "side", 4096),
+        (dst_gpk, "keep", 0),
+        (dst_gpk, "degree", 0),
+        (dst_gpk, "penalty", float("inf")),
+        (firefly, "seed", -1),
+    ],
+)
+def test_refuses_an_option_out_of_range(module, option, value):
+    with pytest.raises(MethodError, match=f"{option} cannot be {value}: choose from"):
+        module.build(**{option: value})
+
+
+def test_principal_components_are_scikit_learns_up_to_sign():
+    random = np.random.default_rng(0)
+    vectors = (random.normal(size=(80, 6)) @ random.normal(size=(6, 6))).astype(np.float32)
+    projected = PrincipalComponents().apply(PrincipalComponents().fit(vectors), vectors)
+    expected = PCA().fit_transform(StandardScaler().fit_transform(vectors.astype(float)))
+    np.testing.assert_allclose(np.abs(projected), np.abs(expected), atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_principal_components_keep_distances_with_fewer_rows_than_columns(rows):
+    vectors = np.random.default_rng(0).normal(size=(rows + 1, 30)).astype(np.float32)
+    fitted = PrincipalComponents().fit(vectors[1:])
+    projected = PrincipalComponents().apply(fitted, vectors)
+    expected = np.linalg.norm((vectors[0] - vectors[1]) / fitted["deviation"])
+    assert np.linalg.norm(projected[0] - projected[1]) == pytest.approx(expected, rel=1e-4)
+
+
+def test_ranking_sees_only_the_leading_columns():
+    stored = np.array([[0.0, 0, 99], [3, 3, 0]])
+    assert list(LeadingDistance(dimensions=2).similarity(np.zeros(3), stored)) == pytest.approx([1, 0.25])
+
+
+def test_pruning_puts_the_farthest_of_the_likeliest_diagnosis_before_a_copy_of_the_query():
+    ranker = PrunedDistance()
+    copy, farthest = ranker.similarity(np.zeros(2), np.array([[0.0, 0], [1e6, 1e6]]))
+    bonus = ranker.bonus(np.array([0.33, 0.34, 0.33]))
+    assert farthest + bonus[1] > copy + bonus[0]
+    assert bonus[0] == bonus[2]
