@@ -1,0 +1,1 @@
+"""Measures how well methods retrieve, classify and segment."""
