@@ -35,7 +35,9 @@ class Table:
     entries: Floats
 
     def __call__(self, values: Floats) -> Floats:
-        return self.entries[np.clip(np.rint(values) - self.first, 0, len(self.entries) - 1).astype(np.intp)]
+        places = np.clip(np.rint(values) - self.first, 0, len(self.entries) - 1)
+        entries: Floats = self.entries.take(places.astype(np.intp), mode="clip")
+        return entries
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,14 @@ class Greys:
         self._pixels = pixels
         self._contrast = contrast
 
+    @np.errstate(all="ignore")  # an absurd rescale overflows
     def display(self, window: Window | None) -> Picture:
         if self._extent is None:
             return np.zeros(self._pixels.shape, np.uint8)
         curve = window or self._contrast.saved or self._stretch(*self._extent)
         return self._draw(curve, self._extent, inverted=self._contrast.inverted)
 
+    @np.errstate(all="ignore")
     def canonical(self) -> Picture:
         contrast = self._contrast
         if self._extent is not None and contrast.is_hounsfield:
@@ -121,8 +125,7 @@ class Greys:
         pixels, (low, high) = self._pixels, extent
 
         def greys(stored: Floats) -> Picture:
-            with np.errstate(over="ignore"):
-                brightness = curve(self._contrast.to_units(stored))
+            brightness = curve(self._contrast.to_units(stored))
             return np.rint(255 * (1 - brightness if inverted else brightness)).astype(np.uint8)
 
         if pixels.dtype.kind in "iu" and pixels.itemsize <= 2:

@@ -1,5 +1,6 @@
 """Keeps what libraries say about a file, which can quote its header, from the user's screen and logs."""
 
+import errno
 import logging
 import threading
 import warnings
@@ -62,6 +63,6 @@ def _system_reason(error: Exception) -> str | None:
             return "The file may not be read; check its permissions."
         case MemoryError():
             return "There is not enough memory to decode the file; free some, or scale the image down."
-        case OSError(errno=int(), strerror=str(cause)):
+        case OSError(errno=int(code), strerror=str(cause)) if code != errno.EINVAL:  # not a bad offset
             return f"The file cannot be read ({cause.lower()}); check it and the disk that holds it."
     return None

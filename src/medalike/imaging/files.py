@@ -69,23 +69,24 @@ def open_image(path: Path) -> ImageFile:
         return image
 
 
-def _reader_for(file: BinaryIO, size: int) -> Reader:
+def _reader_for(file: BinaryIO, size: int | None) -> Reader:
     head = _head(file)
-    # DICOM goes first, since its preamble may hold a TIFF header.
+    # DICOM's preamble may hold anything, even a TIFF header.
+    has_preamble = head[128:132] == b"DICM"
+    if not has_preamble and (name := raster_format(head)):
+        return RasterReader(file, name)
+    is_gzip = not has_preamble and head.startswith(b"\x1f\x8b")
+    if is_gzip:
+        file, size = inflated(file, GZIP), None
+        head = _head(file)
     if head[128:132] == b"DICM" or _is_bare_dicom(head):
         from medalike.imaging.dicom import DicomReader
 
         return DicomReader(file, size)
-    if name := raster_format(head):
-        return RasterReader(file, name)
-    is_gzip = head.startswith(b"\x1f\x8b")
-    if is_gzip:
-        file = inflated(file, GZIP)
-        head = _head(file)
     if head[344:348] == b"n+1\0" or head[4:8] == b"n+2\0":
         from medalike.imaging.nifti import NiftiReader
 
-        return NiftiReader(file, None if is_gzip else size, version=2 if head[4:8] == b"n+2\0" else 1)
+        return NiftiReader(file, size, version=2 if head[4:8] == b"n+2\0" else 1)
     if head[344:348] == b"ni1\0" or head[4:8] == b"ni2\0":
         raise ImageError("This is the header of a two-file NIfTI volume; save the volume as one .nii file.")
     if is_gzip or head.startswith(b"PK\x03\x04"):

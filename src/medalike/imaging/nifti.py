@@ -14,7 +14,7 @@ from medalike.imaging.frame import Frame
 from medalike.imaging.header import Header
 from medalike.imaging.hounsfield import looks_like_ct
 from medalike.imaging.limits import CUT_SHORT, check_size
-from medalike.imaging.pixels import Pixels, sample
+from medalike.imaging.pixels import Pixels
 
 _SLAB_BYTES = 128 << 20
 _RIGHT, _FRONT, _HEAD = range(3)
@@ -38,7 +38,7 @@ class NiftiReader:
         self._rescale = _rescale(header)
         self._affine = _affine(header)
 
-        orientation = np.asarray(nibabel.io_orientation(self._affine), int)  # type: ignore[no-untyped-call]
+        orientation = nibabel.io_orientation(self._affine).astype(int)  # type: ignore[no-untyped-call]
         stored_axis = {int(patient_axis): axis for axis, patient_axis in enumerate(orientation[:, 0])}
         self._signs: list[int] = orientation[:, 1].tolist()
         # A lone sagittal or coronal slice would otherwise become hundreds of one-pixel strips.
@@ -71,7 +71,7 @@ class NiftiReader:
         if self._dtype.kind == "u" and self._rescale.intercept >= 0:
             return False
         middle = self.default_frame if self._signs[self._axis] > 0 else (self.frame_count - 1) // 2
-        return looks_like_ct(self._rescale(sample(self._slice(middle), 1 << 14).astype(np.float64)))
+        return looks_like_ct(self._slice(middle), self._rescale)
 
     def _position(self, index: int) -> float:
         step, origin = self._affine[:3, self._axis], self._affine[:3, 3]

@@ -46,6 +46,7 @@ def grey_if_possible(pixels: Pixels) -> Pixels:
     return pixels[..., 0]
 
 
+@np.errstate(invalid="ignore")
 def digest(pixels: Pixels) -> bytes:
     """16 bytes that depend on the shape and the values, and not on the type that holds them."""
     kind = _narrowest_type(pixels)
@@ -82,6 +83,6 @@ def has_few_levels(pixels: Pixels) -> bool:
 
 def _one_channel(pixels: Pixels) -> Pixels:
     if pixels.ndim == 2:
-        return pixels
+        return np.nan_to_num(pixels) if pixels.dtype.kind == "f" else pixels
     summed: Pixels = pixels[..., 0].astype(np.uint16) + pixels[..., 1] + pixels[..., 2]
     return summed

@@ -3,16 +3,18 @@
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from medalike.errors import ImageError
 from medalike.imaging.contrast import Contrast
 from medalike.imaging.frame import Frame
 from medalike.imaging.header import Header
+from medalike.imaging.hounsfield import looks_like_ct
 from medalike.imaging.limits import TOO_LARGE, check_size
 from medalike.imaging.pixels import Pixels, bands, grey_if_possible
 from medalike.imaging.reader import LOOP_FRAMES, spread
@@ -68,7 +70,9 @@ class RasterReader:
             if image.mode.startswith(("I", "F")):
                 # Pillow undoes WhiteIsZero up to 8 bits only.
                 inverted = _tiff_tag(image, _PHOTOMETRIC, 1) == _WHITE_IS_ZERO
-                return Frame(_upright(image), Contrast(inverted=inverted))
+                pixels = _upright(image)
+                is_ct = pixels.dtype.kind != "u" and looks_like_ct(pixels)
+                return Frame(pixels, Contrast(inverted=inverted, is_hounsfield=is_ct))
             return Frame(_upright(image))
         finally:
             if self.frame_count == 1 or not image.tile:
@@ -76,9 +80,16 @@ class RasterReader:
 
     def _open(self) -> ImageFile.ImageFile:
         try:
-            return Image.open(self._file, formats=[self._format])
+            image = Image.open(self._file, formats=[self._format])
         except Image.DecompressionBombError:
             raise ImageError(TOO_LARGE) from None
+        except UnidentifiedImageError:
+            reason = "The file is damaged, or a rare kind of its format; export it again as PNG."
+            raise ImageError(reason) from None
+        if image.mode == "I" and image.tile[0].codec_name == "ppm":
+            # Pillow would stretch a 10- or 12-bit PGM to 16 bits, a pixel at a time in Python.
+            image.tile = [image.tile[0]._replace(codec_name="raw", args="I;16B")]
+        return image
 
     def _forget_pixels(self, number: int) -> None:
         """Free Pillow's copy, and let the same frame be decoded afresh."""
@@ -122,7 +133,8 @@ def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
 def _upright(image: Image.Image) -> Pixels:
     """The values, turned as EXIF says, as grey or RGB, with anything transparent on black."""
     image.load()
-    image = _turned(image)
+    with suppress(Exception):  # damaged EXIF must not cost the picture
+        ImageOps.exif_transpose(image, in_place=True)
     if not image.mode.startswith(("I", "F")):
         if image.has_transparency_data:
             with_alpha = image.convert("RGBA")
@@ -138,11 +150,3 @@ def _upright(image: Image.Image) -> Pixels:
     for band in bands(image.height, image.width):
         pixels[band] = np.asarray(image.crop((0, band.start, image.width, band.stop)))
     return pixels
-
-
-def _turned(image: Image.Image) -> Image.Image:
-    try:
-        ImageOps.exif_transpose(image, in_place=True)
-    except Exception:  # damaged EXIF must not cost the picture
-        return image
-    return image

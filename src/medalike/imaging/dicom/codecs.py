@@ -1,6 +1,7 @@
 """A pydicom decoding plug-in that hands compressed frames to imagecodecs."""
 
 import struct
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -16,6 +17,8 @@ SYNTAXES = {
     *uid.JPEG2000TransferSyntaxes,
     uid.RLELossless,
 }
+CONVERTING = {*_LOSSY_JPEG, *uid.JPEG2000TransferSyntaxes}
+"""The syntaxes whose codecs may turn the stored colours into RGB themselves."""
 
 # pydicom asks every plug-in for these two.
 DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("imagecodecs",))
@@ -27,36 +30,45 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(data: bytes, runner: DecodeRunner) -> bytes:
     syntax = runner.transfer_syntax
+    shape = runner.rows, runner.columns, runner.samples_per_pixel
     if syntax == uid.RLELossless:
         runner.set_option("planar_configuration", 1)
         return bytes(imagecodecs.dicomrle_decode(data, runner.pixel_dtype))
-    shape = (runner.rows, runner.columns, runner.samples_per_pixel)
-    if syntax in uid.JPEG2000TransferSyntaxes:
-        pixels = _jpeg_2000(data, runner)
-    else:
-        if b"\xff\xd9" not in data[-1024:] and b"\xff\xd9" not in data:
-            raise ValueError("no end marker")  # libjpeg would fill the rest with grey
-        # The codecs refuse a stream that outgrows this, so the header's size stays a true limit.
-        room = bytearray(2 * shape[0] * shape[1] * shape[2])
-        is_ls = syntax in uid.JPEGLSTransferSyntaxes
-        pixels = imagecodecs.jpegls_decode(data, out=room) if is_ls else _jpeg(data, runner, room)
+    pixels = _jpeg_2000(data, runner) if syntax in uid.JPEG2000TransferSyntaxes else _jpeg(data, runner)
     if pixels.shape == (shape[2], *shape[:2]) != shape:
         pixels = np.moveaxis(pixels, 0, -1)
     runner.set_option("planar_configuration", 0)
     return pixels.reshape(shape).astype(runner.pixel_dtype, copy=False).tobytes()
 
 
-def _jpeg(data: bytes, runner: DecodeRunner, room: bytearray) -> Pixels:
-    stored = wanted = None
+def _jpeg(data: bytes, runner: DecodeRunner) -> Pixels:
+    if data.rfind(b"\xff\xd9") < 0:
+        raise ValueError("no end marker")  # libjpeg would fill the rest with grey
+    # The codecs refuse a stream that outgrows this, so the header's size stays a true limit.
+    room: Any = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * 2)
+    if runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
+        return imagecodecs.jpegls_decode(data, out=room)
+    is_lossy = runner.transfer_syntax in _LOSSY_JPEG
     if runner.samples_per_pixel == 3:
-        # Left to guess, libjpeg takes unmarked RGB for YCbCr.
-        is_ybr = runner.transfer_syntax in _LOSSY_JPEG and "YBR" in runner.photometric_interpretation
-        stored, wanted = "YCbCr" if is_ybr else "RGB", "RGB"
-    return imagecodecs.jpeg_decode(data, colorspace=stored, outcolorspace=wanted, out=room)  # type: ignore[arg-type]
+        # Left to guess, libjpeg takes unmarked RGB for YCbCr. It converts lossy streams only.
+        stored = "YCbCr" if is_lossy and "YBR" in runner.photometric_interpretation else "RGB"
+        if is_lossy:
+            runner.set_option("photometric_interpretation", "RGB")
+        return imagecodecs.jpeg_decode(data, colorspace=stored, outcolorspace="RGB", out=room)
+    pixels = imagecodecs.jpeg_decode(data, out=room)
+    if is_lossy and not runner.pixel_representation and runner.bits_stored < 8 * pixels.itemsize:
+        # Ringing overshoots the top value, and pydicom's mask would wrap it round to black.
+        np.minimum(pixels, (1 << runner.bits_stored) - 1, out=pixels)
+    return pixels
 
 
 def _jpeg_2000(data: bytes, runner: DecodeRunner) -> Pixels:
-    right, bottom, left, top = struct.unpack_from(">4L", data, data.index(b"\xff\x4f\xff\x51") + 8)
+    start = data.index(b"\xff\x4f\xff\x51")
+    length, _, right, bottom, left, top = struct.unpack_from(">2H4L", data, start + 4)
     if (bottom - top) * (right - left) != runner.rows * runner.columns:
         raise ValueError("the stream's size is not the header's")
+    # The codec undoes the stream's own colour transform, whatever the header calls the colours.
+    coding_style = data.index(b"\xff\x52", start + 4 + length)
+    if runner.samples_per_pixel == 3 and data[coding_style + 8]:
+        runner.set_option("photometric_interpretation", "RGB")
     return imagecodecs.jpeg2k_decode(data, numthreads=1)

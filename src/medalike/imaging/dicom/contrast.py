@@ -6,11 +6,12 @@ import numpy as np
 from pydicom import Dataset
 
 from medalike.imaging.contrast import Contrast, Curve, Rescale, Table
-from medalike.imaging.dicom.elements import Groups, binary, code, number, numbers
+from medalike.imaging.dicom.elements import binary, code, number, numbers
+from medalike.imaging.dicom.groups import Groups
 from medalike.imaging.dicom.tables import full_scale, grey_table
 from medalike.imaging.header import Header
 from medalike.imaging.hounsfield import looks_like_ct
-from medalike.imaging.pixels import Pixels, sample
+from medalike.imaging.pixels import Pixels
 from medalike.imaging.window import Window
 
 _DERIVED_MAP = re.compile(
@@ -85,4 +86,4 @@ def _is_hounsfield(frame_type: list[str], to_units: Curve, unit: str | None, pix
         return True
     if unit == "" and isinstance(to_units, Rescale) and to_units.intercept <= -1000:
         return True
-    return looks_like_ct(to_units(sample(pixels, 1 << 14).astype(np.float64)))
+    return looks_like_ct(pixels, to_units)

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.datadict import keyword_dict
 
+UNDEFINED_LENGTH = 0xFFFFFFFF
+
 
 def raw(dataset: Dataset, keyword: str) -> bytes:
     tag = keyword_dict[keyword]
@@ -76,26 +78,3 @@ def items(dataset: Dataset, keyword: str) -> Sequence[Dataset]:
     except Exception:
         return ()
     return element.value if element.VR == "SQ" else ()
-
-
-class Groups:
-    """Finds where a frame's attributes are: its own functional group, the shared one, or the top level."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
-        self._shared = items(dataset, "SharedFunctionalGroupsSequence")[:1]
-        self._per_frame = items(dataset, "PerFrameFunctionalGroupsSequence")
-
-    def places(self, frame: int, macro: str) -> list[Dataset]:
-        """The datasets that may hold the attributes of the sequence `macro`, in order of precedence."""
-        groups = [*self._per_frame[frame : frame + 1], *self._shared]
-        return [*(item for group in groups for item in items(group, macro)[:1]), self.dataset]
-
-    def numbers(self, frame: int, macro: str, keyword: str) -> list[float]:
-        return next(filter(None, (numbers(place, keyword) for place in self.places(frame, macro))), [])
-
-    def frame_type(self, frame: int) -> list[str]:
-        for macro in "CTImageFrameTypeSequence", "MRImageFrameTypeSequence":
-            if values := codes(self.places(frame, macro)[0], "FrameType"):
-                return values
-        return codes(self.dataset, "ImageType")

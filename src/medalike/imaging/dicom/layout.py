@@ -3,7 +3,8 @@
 import math
 from collections.abc import Hashable, Sequence
 
-from medalike.imaging.dicom.elements import Groups, binary, code, items, number, numbers, raw
+from medalike.imaging.dicom.elements import binary, code, number, numbers, raw
+from medalike.imaging.dicom.groups import Groups
 from medalike.imaging.reader import LOOP_FRAMES, spread
 
 _SLIDE_TILES = 15
@@ -28,7 +29,7 @@ class Layout:
         normal = ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx
         length = math.hypot(*normal)
         position = sum(n * p for n, p in zip(normal, point, strict=True)) / length if length else math.nan
-        if frame and not items(dataset, "PerFrameFunctionalGroupsSequence") and not self._is_timed():
+        if frame and not self._groups.per_frame and not self._is_timed():
             # The one position is the first frame's.
             offsets = numbers(dataset, "GridFrameOffsetVector")
             spacing = number(dataset, "SpacingBetweenSlices") or math.nan

@@ -2,17 +2,19 @@
 
 from typing import BinaryIO
 
-from pydicom import Dataset, uid
+from pydicom import uid
 from pydicom.filereader import read_dataset, read_preamble
 
 from medalike.errors import ImageError
-from medalike.imaging.dicom.elements import code
-from medalike.imaging.dicom.pixel_data import UNDEFINED_LENGTH, PixelElement
+from medalike.imaging.dicom.elements import UNDEFINED_LENGTH, code
+from medalike.imaging.dicom.groups import FrameGroups, Groups
+from medalike.imaging.dicom.pixel_data import PixelElement
 from medalike.imaging.inflate import RAW, inflated
 from medalike.imaging.limits import CUT_SHORT
 
 _PIXEL_KEYWORDS = {0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData", 0x7FE00010: "PixelData"}
-_ROWS = 0x00280010
+_ROWS, _PER_FRAME_GROUPS = 0x00280010, 0x52009230
+_BULK = {_PER_FRAME_GROUPS, *_PIXEL_KEYWORDS}
 _MAX_ELEMENT_BYTES = 256 << 20
 _NOT_IMAGES = {
     "1.2.840.10008.1.3.10": "the index of a disc (DICOMDIR)",
@@ -26,39 +28,52 @@ _NOT_IMAGES = {
 }
 
 
-def parse(file: BinaryIO, size: int) -> tuple[Dataset, uid.UID, PixelElement]:
-    """The header, the transfer syntax and the place of the pixels.
+class _Stop:
+    """Halts pydicom before any element that is too big to hold, and notes that element."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.has_rows = False
+        self.tag = self.start = self.length = 0
+        self.vr: str | None = None
+
+    def __call__(self, tag: int, vr: str | None, length: int) -> bool:
+        tag = int(tag)  # pydicom's tags compare slowly
+        if tag == _ROWS:
+            self.has_rows = True
+        is_past_image = tag >> 16 > 0x0029 and not self.has_rows
+        if is_past_image or tag in _BULK or _MAX_ELEMENT_BYTES < length < UNDEFINED_LENGTH:
+            self.tag, self.vr, self.start, self.length = tag, vr, self._stream.tell(), length
+            return True
+        return False
+
+
+def parse(file: BinaryIO, size: int | None) -> tuple[Groups, uid.UID, PixelElement]:
+    """The header, the transfer syntax and the place of the pixels. `size` is None if it is unknown.
 
     `dcmread` will not do: it inflates a deflated file whole, and does not say where the pixels are.
     """
     read_preamble(file, force=True)
     meta = read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
     syntax = uid.UID(code(meta, "TransferSyntaxUID") or _guess_syntax(file))
-    is_deflated = syntax == uid.DeflatedExplicitVRLittleEndian
-    stream = inflated(file, RAW) if is_deflated else file
-    found: list[PixelElement] = []
-    has_rows = False
-
-    def is_end(tag: int, vr: str | None, length: int) -> bool:
-        nonlocal has_rows
-        tag = int(tag)  # pydicom's tags compare slowly
-        has_rows = has_rows or tag == _ROWS
-        if keyword := _PIXEL_KEYWORDS.get(tag):
-            found.append(
-                PixelElement(keyword, vr, stream, None if is_deflated else size, stream.tell(), length)
-            )
-            return True
-        return _MAX_ELEMENT_BYTES < length < UNDEFINED_LENGTH or (tag >> 16 > 0x0029 and not has_rows)
-
-    is_implicit, is_little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
-    dataset = read_dataset(stream, is_implicit, is_little, stop_when=is_end)
-    if found:
-        return dataset, syntax, found[0]
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        file, size = inflated(file, RAW), None
+    stop, per_frame = _Stop(file), None
+    is_little = syntax != uid.ExplicitVRBigEndian
+    dataset = read_dataset(file, syntax == uid.ImplicitVRLittleEndian, is_little, stop_when=stop)
+    if stop.tag == _PER_FRAME_GROUPS:
+        is_implicit = bool(dataset.original_encoding[0])
+        file.seek(stop.start)
+        per_frame = FrameGroups(file, stop.length, is_implicit=is_implicit, is_little=is_little)
+        read_dataset(file, is_implicit, is_little, stop_when=stop, at_top_level=False)
+    if stop.has_rows and (keyword := _PIXEL_KEYWORDS.get(stop.tag)):
+        element = PixelElement(keyword, stop.vr, file, size, stop.start, stop.length)
+        return Groups(dataset, per_frame), syntax, element
     sop_class = code(meta, "MediaStorageSOPClassUID") or code(dataset, "SOPClassUID")
     for prefix, kind in _NOT_IMAGES.items():
         if sop_class.startswith(prefix):
             raise ImageError(f"This DICOM file is {kind}, not an image; use the image files beside it.")
-    if has_rows:
+    if stop.has_rows:
         raise ImageError(CUT_SHORT)
     raise ImageError("This DICOM file holds no pixels; if it should be an image, copy or export it again.")
 

@@ -15,11 +15,9 @@ from pydicom.pixels.decoders.base import Decoder
 
 from medalike.errors import ImageError
 from medalike.imaging.dicom import codecs
-from medalike.imaging.dicom.elements import code, number, word
+from medalike.imaging.dicom.elements import UNDEFINED_LENGTH, code, number, word
 from medalike.imaging.limits import CUT_SHORT, check_size
 from medalike.imaging.pixels import Pixels
-
-UNDEFINED_LENGTH = 0xFFFFFFFF
 
 _FLOAT_BITS = {"FloatPixelData": 32, "DoubleFloatPixelData": 64}
 _STREAM_STARTS = b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "
@@ -29,7 +27,7 @@ _COLOUR = "RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT", "YBR_PARTIAL_
 
 @dataclass(frozen=True)
 class PixelElement:
-    """Where the pixel data's value lies in its stream. `stream_size` is None for a deflated one."""
+    """Where the pixel data's value lies in its stream. `stream_size` is None for a compressed one."""
 
     keyword: str
     vr: str | None
@@ -37,6 +35,10 @@ class PixelElement:
     stream_size: int | None
     start: int
     length: int
+
+    def holds(self, offset: int) -> bool:
+        """Whether the stream reaches `offset`, as far as can be told without reading it."""
+        return self.stream_size is None or offset <= self.stream_size
 
 
 class PixelData:
@@ -57,6 +59,9 @@ class PixelData:
             if syntax != uid.ExplicitVRBigEndian:
                 syntax = uid.ExplicitVRLittleEndian
             self._check_length()
+            if self.bits_stored <= (high_bit := word(dataset, "HighBit", 0)) < options["bits_allocated"]:
+                options["bits_stored"] = high_bit + 1
+        self._spare_bits = options["bits_stored"] - self.bits_stored
         self._syntax = syntax
 
     def decode(self, frame: int) -> tuple[Pixels, str]:
@@ -66,12 +71,18 @@ class PixelData:
         if self._fragments is None:
             element.stream.seek(element.start)
             options = {**self._options, "number_of_frames": self.frame_count}
-            return decoder.as_array(element.stream, index=frame, raw=True, **options)[0], photometric
+            pixels, _ = decoder.as_array(element.stream, index=frame, raw=True, **options)
+            # A HighBit above BitsStored is as often a slip as the truth; then the low bits are in use.
+            if self._spare_bits and not (pixels & ((1 << self._spare_bits) - 1)).any():
+                pixels >>= self._spare_bits
+            return pixels, photometric
         # Given the whole element, pydicom would walk every fragment again for each frame.
         data = encapsulate([b"".join(map(self._read_fragment, self._fragments[frame]))])
-        pixels, _ = decoder.as_array(data, index=0, raw=True, **self._options)
-        is_converted = self._syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and pixels.ndim == 3
-        return pixels, "RGB" if is_converted or photometric in ("YBR_ICT", "YBR_RCT") else photometric
+        pixels, decoded = decoder.as_array(data, index=0, raw=True, **self._options)
+        if self._syntax not in codecs.CONVERTING:  # pydicom's guess from the stream is no better
+            return pixels, photometric
+        is_rgb = decoded["photometric_interpretation"] == "RGB" or photometric in ("YBR_ICT", "YBR_RCT")
+        return pixels, "RGB" if is_rgb else photometric
 
     def _check_length(self) -> None:
         element, options = self._element, self._options
@@ -82,8 +93,8 @@ class PixelData:
                 options["photometric_interpretation"] = "YBR_FULL"
             else:
                 samples = 2
-        present = math.inf if element.stream_size is None else element.stream_size - element.start
-        if min(element.length, present) < samples * sample_bytes:
+        needed = math.ceil(samples * sample_bytes)
+        if element.length < needed or not element.holds(element.start + needed):
             raise ImageError(CUT_SHORT)
 
     def _find_fragments(self) -> list[list[int]]:
@@ -92,7 +103,7 @@ class PixelData:
         stream.seek(self._element.start)
         table = parse_basic_offsets(stream)
         count, offsets = parse_fragments(stream)
-        if not count or offsets[-1] + 8 + self._seek_fragment(offsets[-1]) > (self._element.stream_size or 0):
+        if not count or not self._element.holds(offsets[-1] + 8 + self._seek_fragment(offsets[-1])):
             raise ImageError(CUT_SHORT)
         if self.frame_count == 1:
             return [offsets]
@@ -128,8 +139,6 @@ def _options(dataset: Dataset, element: PixelElement) -> dict[str, Any]:
     if photometric not in (_GREY if samples == 1 else _COLOUR):
         photometric = "MONOCHROME2" if samples == 1 else "RGB"
     stored = min(word(dataset, "BitsStored", allocated) or allocated, allocated)
-    if element.length != UNDEFINED_LENGTH and stored <= word(dataset, "HighBit", 0) < allocated:
-        stored = word(dataset, "HighBit", 0) + 1  # masking to BitsStored would cut off the top bits
     return {
         "rows": word(dataset, "Rows", 0),
         "columns": word(dataset, "Columns", 0),

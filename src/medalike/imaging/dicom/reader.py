@@ -8,7 +8,6 @@ import numpy as np
 
 from medalike.arrays import Picture
 from medalike.imaging.dicom.contrast import read_contrast
-from medalike.imaging.dicom.elements import Groups
 from medalike.imaging.dicom.header import read_header
 from medalike.imaging.dicom.layout import Layout
 from medalike.imaging.dicom.parse import parse
@@ -21,11 +20,10 @@ _YBR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]]
 
 
 class DicomReader:
-    def __init__(self, file: BinaryIO, size: int) -> None:
-        dataset, syntax, element = parse(file, size)
-        self._pixel_data = PixelData(dataset, syntax, element)
-        self._groups = Groups(dataset)
-        self.header = read_header(dataset)
+    def __init__(self, file: BinaryIO, size: int | None) -> None:
+        self._groups, syntax, element = parse(file, size)
+        self._pixel_data = PixelData(self._groups.dataset, syntax, element)
+        self.header = read_header(self._groups.dataset)
         self.frame_count = self._pixel_data.frame_count
         self._layout = Layout(self._groups, self.frame_count)
         self.default_frame = self._layout.default_frame()
@@ -51,7 +49,7 @@ def _rgb(pixels: Pixels, photometric: str, bits: int) -> Picture:
     picture = (pixels >> (bits - 8) if bits > 8 else pixels).astype(np.uint8, order="C", copy=False)
     if photometric == "RGB":
         return picture
-    black, gain = np.float32([0, 128, 128]), np.ones(3, np.float32)
+    black, gain = np.array([0, 128, 128], np.float32), np.ones(3, np.float32)
     if photometric == "YBR_PARTIAL_422":
         black[0], gain[:] = 16, (255 / 219, 255 / 224, 255 / 224)
     for band in bands(*picture.shape[:2]):
