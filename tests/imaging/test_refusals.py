@@ -32,7 +32,10 @@ KINDS = [*SYNTAXES, "PNG", "JPEG", "TIFF", "BMP", "PPM", "nii", "nii.gz"]
 
 def content(kind, tmp_path):
     if kind in SYNTAXES:
-        return write_ct(tmp_path / "whole", syntax=kind, WindowCenter=40, WindowWidth=400).read_bytes()
+        uids = dict.fromkeys(["StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"], "1.2.3")
+        return write_ct(
+            tmp_path / "whole", syntax=kind, WindowCenter=40, WindowWidth=400, **uids
+        ).read_bytes()
     if kind.startswith("nii"):
         volume = nibabel.Nifti1Image(np.dstack([phantom(n, 16) for n in range(4)]), np.eye(4)).to_bytes()
         return gzip.compress(volume, mtime=0) if kind == "nii.gz" else volume

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medalike.imaging import shrink
+from medalike.imaging import resize, shrink
 
 
 @given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([(), (3,)]), st.integers(1, 400))
@@ -17,3 +17,10 @@ def test_proportions_are_kept_and_nothing_is_enlarged(rows, columns, channels, s
 def test_fine_stripes_become_grey():
     stripes = np.tile(np.array([0, 255], np.uint8), (1000, 500))
     assert np.abs(shrink(stripes, 97).astype(int) - 128).max() <= 12
+
+
+def test_a_huge_colour_picture_shrinks_to_the_same_values(monkeypatch):
+    picture = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
+    expected = shrink(picture, 25)
+    monkeypatch.setattr(resize, "_CHANNEL_BY_CHANNEL", 0)
+    assert np.array_equal(shrink(picture, 25), expected)
