@@ -18,7 +18,7 @@ _KEY_HEADINGS: dict[KeyKind, str] = {
     "series": "seriesinstanceuid seriesuid series",
     "study": "studyinstanceuid studyuid study",
     "accession": "accessionnumber accession accessionno accessionnum accessionnr accessionid accno accnum",
-    "patient": "patientid patient patientnumber patientno patid pid mrn medicalrecordnumber subjectid subject",
+    "patient": "patientid patient patientnumber patientno patid pid mrn medicalrecordnumber subjectid",
 }
 _KEYS = {kind: tuple(headings.split()) for kind, headings in _KEY_HEADINGS.items()}
 _LABELS = ("label", "labels")

@@ -15,7 +15,7 @@ _FORMATTED = re.compile(r"\d+[.,]0+|\d{1,3}([,. ]\d{3})+|\d{4}-\d\d-\d\d|\d{1,2}
 
 
 class DamageCheck:
-    """Judges the keys of one column. A key with its zeros or its 16th digit shows that the rest kept theirs."""
+    """Judges one column. A key with its zeros, or its 16th digit, shows that the rest kept theirs."""
 
     def __init__(self, keys: Iterable[str], noun: str) -> None:
         numbers = [key for key in keys if key.isdecimal() and not isinstance(key, TextCell | NumberCell)]
@@ -27,8 +27,8 @@ class DamageCheck:
         self._reformatted = f"A spreadsheet seems to have made a number or date of the {noun}: {_CURE}."
         self._stripped = f"The archive has this {noun} with leading zeros, which the table lacks: {_CURE}."
         self._maybe_stripped = (
-            f"The archive has this {noun} both with and without leading zeros, which the table may have lost: "
-            "export it again as XLSX with that column formatted as text."
+            f"The archive has this {noun} both with and without leading zeros, which the table may have "
+            "lost: export it again as XLSX with that column formatted as text."
         )
 
     def lost_digits(self, key: str) -> str | None:

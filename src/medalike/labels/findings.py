@@ -51,8 +51,9 @@ def tidy(finding: str) -> str:
 
 
 def fold(finding: str) -> str:
-    """Equal for spellings that differ only in case, spaces and underscores ("1 2" stays apart from "12")."""
-    words = tidy(finding.replace("_", " ")).casefold()
+    """Equal for spellings that differ only in case, spaces, underscores or a closing full stop."""
+    words = tidy(unicodedata.normalize("NFKC", finding).replace("_", " ")).casefold().removesuffix(".")
+    # "Level 1 2" is not "level 12".
     return re.sub(r"(?<!\d) | (?!\d)", "", words)
 
 
@@ -67,8 +68,9 @@ def common_spellings(used: Counter[str], stored: Iterable[str]) -> dict[str, str
 def split_findings(cell: str, separator: str | None, synonyms: Mapping[str, str]) -> tuple[str, ...]:
     if not cell:
         return ()
-    parts = [part for part in cell.split(separator) if not is_blank(part.strip())] if separator else []
-    findings = map(tidy, parts if separator and separator in cell else [cell])
+    findings = [tidy(cell)]
+    if separator and separator in cell:
+        findings = [finding for finding in map(tidy, cell.split(separator)) if not is_blank(finding)]
     return tuple(synonyms.get(fold(finding), finding) for finding in findings)
 
 

@@ -21,35 +21,23 @@ def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
     """What the table says about stored things. Raises `TableError` if no row matches."""
     matcher = matcher_for(table, catalogue)
     problems: list[Problem] = []
-    matched: list[int] = []
-    rows_of: dict[Scope, list[int]] = {}
-    for row, found in enumerate(_match_rows(table, matcher)):
-        if isinstance(found, Miss):
-            problems.append(Problem(table.lines[row], *found))
-            continue
-        matched.append(row)
-        for scope in found:
-            rows_of.setdefault(scope, []).append(row)
-    if not matched:
-        raise TableError(_why_nothing_matched(table, problems))
+    matched, rows_of = _group_rows(table, matcher, problems)
 
     columns = dict(table.fields)
     if LABEL in columns:
         columns[LABEL] = _in_common_spelling(columns[LABEL], catalogue)
-    if PATIENT in table.columns:
-        columns[PATIENT] = _patients(table, matched, problems)
-
     covered = list(matcher.targets(rows_of))
     values: dict[tuple[Target, str], Values] = {}
-    patients: dict[Target, set[tuple[str, str]]] = {}
     for name, column in columns.items():
         field = _Field(name, column, table.lines, problems)
-        claims = field.claims(rows_of, covered)
-        if name != PATIENT:
-            values.update(((target, name), column[row]) for target, row in field.agreed(claims))
-            continue
-        # One picture filed under two patients ties them together, which matters more than who is right.
-        for target, row in claims:
+        agreed = field.agreed(field.claims(rows_of, covered))
+        values.update(((target, name), column[row]) for target, row in agreed)
+
+    patients: dict[Target, set[tuple[str, str]]] = {}
+    if PATIENT in table.columns:
+        column = _patients(table, matched, problems)
+        # One picture filed under two patients ties them together, so copies need not agree.
+        for target, row in _Field(PATIENT, column, table.lines, problems).claims(rows_of, covered):
             if row != _CONFLICT:
                 issuer, patient = column[row]
                 patients.setdefault(target, set()).add((issuer, patient))
@@ -65,6 +53,24 @@ def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
         columns=table.columns,
     )
     return Labelling(values=values, patients=patients, report=report)
+
+
+def _group_rows(
+    table: LabelTable, matcher: Matcher, problems: list[Problem]
+) -> tuple[list[int], dict[Scope, list[int]]]:
+    """The rows that match, and those that speak of each scope."""
+    matched: list[int] = []
+    rows_of: dict[Scope, list[int]] = {}
+    for row, found in enumerate(_match_rows(table, matcher)):
+        if isinstance(found, Miss):
+            problems.append(Problem(table.lines[row], *found))
+            continue
+        matched.append(row)
+        for scope in found:
+            rows_of.setdefault(scope, []).append(row)
+    if not matched:
+        raise TableError(_why_nothing_matched(table, problems))
+    return matched, rows_of
 
 
 def _match_rows(table: LabelTable, matcher: Matcher) -> Iterator[list[Scope] | Miss]:

@@ -33,9 +33,10 @@ def place_strays(
     """
     below_roots: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for path in stored:
-        for root in roots.intersection(folders_above(path)):
+        above = [folder for folder in folders_above(path) if folder in roots]
+        for root in above:
             for spelling in spellings(fold_case(path[len(root) :])):
-                below_roots[spelling].append((root, path))
+                below_roots[spelling].append((above[0], path))
     guesses = {key: _guesses(fold_case(path), below_roots) for key, path in strays.items()}
     likely = _likely(Counter(move for found in guesses.values() for move, _ in found), disk)
 
@@ -50,9 +51,13 @@ def place_strays(
 
 
 def _guesses(path: str, below_roots: Mapping[str, list[tuple[str, str]]]) -> list[tuple[_Move, str]]:
-    for there in reversed(list(folders_above(path))):
-        if found := below_roots.get(path[len(there) :]):
-            return [(_Move(there, here), stored) for here, stored in found]
+    """The longest fits, each as a move to the stored path's nearest root, so that rivals can be compared."""
+    folders = list(folders_above(path))
+    for folder in reversed(folders):
+        if found := below_roots.get(path[len(folder) :]):
+            return [
+                (_Move(folders[stored[len(here) : -1].count("/")], here), stored) for here, stored in found
+            ]
     return []
 
 

@@ -1,4 +1,4 @@
-"""Rewrites a kept column's numbers with a decimal point and its dates in ISO form, so filters can compare them.
+"""Gives a kept column's numbers a decimal point and its dates the ISO form, so filters can compare them.
 
 The notation is decided once for the whole column, since 1,250 or 01/02/2024 cannot be read alone.
 """
@@ -20,6 +20,9 @@ _DATE = re.compile(
     r"[-/., ] ?(\d{1,4})(?:(?:t|,? )(\d{1,2}):(\d\d)(?::(\d\d)(?:\.\d+)?)? ?([ap]m)?)?",
     re.ASCII,
 )
+_DATE_HEADING = re.compile(r"(?<!candi)(?<!vali)date", re.IGNORECASE)
+# Spreadsheets count days from 1900 or from 1904, and the number does not say which.
+_SERIAL = re.compile(r"[1-5]\d{4}([.,]\d+)?")
 _GROUPING = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _SIGN = "[-+\N{MINUS SIGN}]?"
 _NUMERIC = re.compile(rf"{_SIGN}[.,]?\d[\d.,{_GROUPING}]*([eE][-+]?\d+)?", re.ASCII)
@@ -40,6 +43,13 @@ def standard_forms(lines: Mapping[str, int], heading: str, *, comma_is_usual: bo
     ``lines`` has each distinct value with its first line. ``comma_is_usual`` says that the file comes from
     a place where 1.250 may be a thousand and a quarter.
     """
+    if _DATE_HEADING.search(heading) and (
+        serials := [lines[text] for text in lines if _SERIAL.fullmatch(text)]
+    ):
+        raise TableError(
+            f"On line {min(serials)}, column '{heading}' has a spreadsheet's day number in place of a date: "
+            "format that column as dates, and save the table again."
+        )
     return _dates(lines, heading) or _numbers(lines, heading, comma_is_usual)
 
 
@@ -62,8 +72,9 @@ def _numbers(lines: Mapping[str, int], heading: str, comma_is_usual: bool) -> Re
     comma = _read_all(texts, lambda text: _number(text, ","))
     if point and comma and point != comma and (comma_is_usual or any("," in text for text in texts)):
         raise TableError(
-            f"On line {_first_difference(point, comma, lines)}, the mark in column '{heading}' could separate "
-            "decimals or thousands: save the table as XLSX, or with commas between cells and decimal points."
+            f"On line {_first_difference(point, comma, lines)}, the mark in column '{heading}' could "
+            "separate decimals or thousands: save the table as XLSX, or with commas between cells and "
+            "decimal points."
         )
     if point is None and comma is None:
         # Both notations were typed. Lists and codes such as 1,2,3 are neither, and stay as they are.
@@ -116,7 +127,7 @@ def _digits(text: str) -> int:
 
 
 def _date_shape(text: str, heading: str) -> re.Match[str] | None:
-    if len(text) == 8 and text.isdigit() and "date" in heading.lower():
+    if len(text) == 8 and text.isdigit() and _DATE_HEADING.search(heading):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"  # As DICOM writes dates.
     match = _DATE.fullmatch(" ".join(text.lower().split()))
     if match is None:

@@ -21,7 +21,7 @@ MAX_BYTES = 4 * 2**30
 MAX_LINES = 10_000_000
 HEADER_SEARCH_LINES = 100
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;,|"
 _WORKBOOKS = {".xlsx", ".xlsm"}
 _OTHER_SPREADSHEETS = {".xls", ".xlsb", ".ods", ".numbers"}
 
@@ -31,7 +31,7 @@ HeaderScore = Callable[[list[str]], int]
 
 
 class TextCell(str):
-    """A workbook cell stored as text, which no spreadsheet has rounded or stripped of zeros."""
+    """A cell stored as text, which no spreadsheet has rounded or stripped of zeros."""
 
     __slots__ = ()
 

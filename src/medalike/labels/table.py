@@ -14,7 +14,7 @@ from medalike.labels.findings import is_blank, read_synonyms, split_findings
 from medalike.labels.labelling import LABEL, NOTES, PATIENT
 from medalike.labels.options import TableOptions
 from medalike.labels.quantities import standard_forms
-from medalike.labels.sheets import Line, NumberCell, open_sheet
+from medalike.labels.sheets import Line, NumberCell, TextCell, open_sheet
 
 Values = tuple[str, ...]
 
@@ -118,7 +118,7 @@ def _without_blanks(cells: list[str]) -> list[str]:
 
 def _identifiers(cells: list[str]) -> list[str]:
     # Exporters write ="007" to stop a spreadsheet from dropping the zeros.
-    return [text[2:-1] if text.startswith('="') and text.endswith('"') else text for text in cells]
+    return [TextCell(text[2:-1]) if text.startswith('="') and text.endswith('"') else text for text in cells]
 
 
 def _findings(cells: list[str], separator: str | None, synonyms: dict[str, str]) -> list[Values]:

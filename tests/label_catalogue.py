@@ -1,0 +1,54 @@
+"""A catalogue held in memory, and short cuts for joining a table to it."""
+
+from dataclasses import dataclass, field
+
+from medalike.labels import Match, TableOptions, Target, join, read_table
+
+
+@dataclass
+class MemoryCatalogue:
+    folders: list = field(default_factory=list)
+    images: list = field(default_factory=list)
+    skipped: list = field(default_factory=list)
+    identifiers: dict = field(default_factory=dict)
+    stored_findings: list = field(default_factory=list)
+
+    def sources(self):
+        return [str(folder) for folder in self.folders]
+
+    def located_images(self):
+        return [(str(path), frame, row) for path, frame, row in self.images]
+
+    def skipped_paths(self):
+        return [str(path) for path in self.skipped]
+
+    def find(self, kind, text):
+        return self.identifiers.get((kind, text), [])
+
+    def findings(self):
+        return self.stored_findings
+
+
+def of_files(source, *names):
+    """Each name is an image of one frame, numbered from 1."""
+    return MemoryCatalogue([source], [(source / name, 0, row) for row, name in enumerate(names, 1)])
+
+
+def of_identifiers(kind, level, *texts):
+    """Each text names one target, numbered from 1, of a patient of its own."""
+    found = {(kind, text): [Match(Target(level, row), row)] for row, text in enumerate(texts, 1)}
+    return MemoryCatalogue(identifiers=found)
+
+
+def joined(folder, text, catalogue, **options):
+    path = folder / "table.csv"
+    path.write_bytes(text.encode())
+    return join(read_table(path, TableOptions(**options)), catalogue)
+
+
+def field_of(labelling, name="label"):
+    return {target.id: "|".join(values) for (target, key), values in labelling.values.items() if key == name}
+
+
+def problems_of(labelling):
+    return [(problem.line, problem.kind) for problem in labelling.report.problems]
