@@ -9,6 +9,10 @@ class ImageError(MedalikeError):
     """A file cannot be read as an image. The message holds neither its path nor any header value."""
 
 
+class UnreachableImageError(ImageError):
+    """The fault lies with the disk, the permissions or the memory, so a later try may succeed."""
+
+
 class TableError(MedalikeError):
     """A label table was refused, and nothing was changed."""
 

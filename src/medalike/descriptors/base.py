@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from medalike.arrays import Floats, Picture
+from medalike.arrays import Floats, Ints, Picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,6 +47,9 @@ class Descriptor(ABC):
         """Vectors with different fingerprints never meet."""
         return f"{self!r} v{self.version} {self.precision}"
 
+    def prepare(self) -> None:  # noqa: B027
+        """Fetches and checks whatever `describe` needs, once, before workers start."""
+
     @abstractmethod
     def describe(self, picture: Picture) -> Floats:
         """A finite vector, of the same length for every picture."""
@@ -55,3 +58,7 @@ class Descriptor(ABC):
         """The steps from picture to vector, for `explain`."""
         vector = self.describe(picture)
         return [Stage(f"Vector ({len(vector)} values)", lambda axes: axes.plot(vector, linewidth=0.6))]
+
+    def chosen_stages(self, picture: Picture, columns: Ints) -> list[Stage]:
+        """Where the columns that a selector chose lie, for `explain`."""
+        return []

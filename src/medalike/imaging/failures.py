@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from medalike.errors import ImageError
+from medalike.errors import ImageError, UnreachableImageError
 
 _LOGGERS = [logging.getLogger(name) for name in ("pydicom", "nibabel", "PIL", "imagecodecs")]
 
@@ -52,7 +52,8 @@ def explained(damage: str) -> Iterator[None]:
     except (ImageError, ImportError):
         raise
     except Exception as error:
-        raise ImageError(_system_reason(error) or damage) from None
+        reason = _system_reason(error)
+        raise (UnreachableImageError(reason) if reason else ImageError(damage)) from None
 
 
 def _system_reason(error: Exception) -> str | None:

@@ -1,0 +1,86 @@
+"""The default descriptor: DINOv2's patch tokens, pooled."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from medalike.arrays import Floats, Picture
+from medalike.descriptors import Descriptor, Stage
+from medalike.encoders.framing import content_box, square
+from medalike.encoders.network import GRAPH_VERSION, SIDE, Numbers, load_network
+from medalike.encoders.weights import Weights
+from medalike.records import Box
+
+__all__ = ["Dinov2", "Numbers"]
+
+CHANNELS = 384
+"""Five pools of this many float16 values take 3,840 bytes. A wider model gives an even spread of its own."""
+
+_EXTREMES = 4
+_CENTRE_SPREAD = 0.18
+
+
+@dataclass(frozen=True)
+class Dinov2(Descriptor):
+    weights: Weights
+    numbers: Numbers = "int8"
+
+    precision = "float16"
+
+    @property
+    def fingerprint(self) -> str:
+        return f"dinov2 {self.weights.identity} {self.numbers} v{GRAPH_VERSION}.{self.version} float16"
+
+    def prepare(self) -> None:
+        load_network(self.weights, self.numbers)
+
+    def describe(self, picture: Picture) -> Floats:
+        return pool(self.tokens(picture, content_box(picture)))
+
+    def tokens(self, picture: Picture, box: Box) -> Floats:
+        """Depths x patches x CHANNELS for the part of the picture in `box`, row by row."""
+        tokens = load_network(self.weights, self.numbers).tokens(square(picture[box.slices], SIDE))
+        width = tokens.shape[-1]
+        return tokens if width <= CHANNELS else tokens[..., np.arange(CHANNELS) * width // CHANNELS]
+
+    def stages(self, picture: Picture) -> list[Stage]:
+        box = content_box(picture)
+        middle, deep = self.tokens(picture, box)
+        return [
+            Stage.of_image(f"Borders cropped, {SIDE} px", square(picture[box.slices], SIDE)),
+            Stage.of_image("Middle-layer patches (alike in colour)", _colours(middle)),
+            Stage.of_image("Deep-layer patches (alike in colour)", _colours(deep)),
+            *super().stages(picture),
+        ]
+
+
+def pool(tokens: Floats) -> Floats:
+    """A centre-weighted mean says what the picture shows; each channel's extremes keep small findings."""
+    middle, deep = tokens
+    centre = _centre_weights(len(deep))
+    middle_order, deep_order = np.sort(np.ascontiguousarray(tokens.transpose(0, 2, 1)))
+    return np.concatenate(
+        [
+            centre @ middle,
+            middle_order[:, -_EXTREMES:].mean(axis=1),
+            centre @ deep,
+            deep_order[:, -_EXTREMES:].mean(axis=1),
+            deep_order[:, :_EXTREMES].mean(axis=1),
+        ]
+    )
+
+
+@cache
+def _centre_weights(patches: int) -> Floats:
+    grid = round(patches**0.5)
+    bell = np.exp(-0.5 * (((np.arange(grid) + 0.5) / grid - 0.5) / _CENTRE_SPREAD) ** 2)
+    return np.asarray(np.outer(bell, bell).ravel() / bell.sum() ** 2, np.float32)
+
+
+def _colours(tokens: Floats) -> Floats:
+    """The three principal components of the patches, as red, green and blue."""
+    components = np.linalg.svd(tokens - tokens.mean(axis=0), full_matrices=False).U[:, :3]
+    grid = round(len(tokens) ** 0.5)
+    scaled = (components - components.min(axis=0)) / (np.ptp(components, axis=0) + 1e-9)
+    return np.asarray(scaled.reshape(grid, grid, 3))

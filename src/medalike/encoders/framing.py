@@ -1,0 +1,29 @@
+"""Fits a picture to an encoder's square input."""
+
+import numpy as np
+from PIL import Image
+
+from medalike.arrays import Picture
+from medalike.records import Box
+
+_DARK = 20
+_LIT_SHARE = 0.04
+_SMALLEST_SIDE = 16
+
+
+def content_box(picture: Picture) -> Box:
+    """The picture less its black borders. A few bright pixels, such as a caption's, do not count."""
+    lit = np.asarray(Image.fromarray(picture).convert("L")) > _DARK
+    height, width = lit.shape
+    rows = np.flatnonzero(np.count_nonzero(lit, axis=1) > _LIT_SHARE * width)
+    columns = np.flatnonzero(np.count_nonzero(lit, axis=0) > _LIT_SHARE * height)
+    if min(len(rows), len(columns)) < _SMALLEST_SIDE:
+        return Box(0, 0, width, height)
+    x, y = int(columns[0]), int(rows[0])
+    return Box(x, y, int(columns[-1]) + 1 - x, int(rows[-1]) + 1 - y)
+
+
+def square(picture: Picture, side: int) -> Picture:
+    """RGB, stretched to the square so that nothing at the edges is lost."""
+    resized = Image.fromarray(picture).resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3.0)
+    return np.asarray(resized.convert("RGB"))

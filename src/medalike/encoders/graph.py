@@ -1,0 +1,142 @@
+"""Builds DINOv2's ONNX graph from its published tensors."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from medalike.arrays import Floats
+from medalike.encoders.weights import Weights
+from medalike.errors import MethodError
+
+Products = Literal["float32", "int8", "uint8"]
+"""The type of the weights in matrix products. The two 8-bit types hold the same numbers."""
+
+_HEAD_WIDTH = 64
+_CONTRIB = "com.microsoft"
+
+
+def build_graph(weights: Weights, side: int, depths: Sequence[float], products: Products) -> bytes:
+    """A graph from one RGB picture, `side` pixels square, to its normalised tokens at each of `depths`.
+
+    A depth is a share of the model's layers. Layers past the last depth are left out.
+    """
+    path = weights.fetch()
+    try:
+        tensors = {name.removeprefix("dinov2."): t.astype(np.float32) for name, t in load_file(path).items()}
+        if "embeddings.register_tokens" in tensors:
+            raise KeyError("registers")
+        return _Builder(tensors, products).model(weights, side, depths)
+    except (KeyError, ValueError, TypeError, SafetensorError):
+        raise MethodError(
+            f"{path} is not a plain DINOv2 model (small, base or large, in float32 or float16); "
+            "export it to ONNX and pass that file to --encoder."
+        ) from None
+
+
+class _Builder:
+    def __init__(self, tensors: dict[str, Floats], products: Products) -> None:
+        self._tensors = tensors
+        self._products = products
+        self._width = tensors["embeddings.cls_token"].shape[-1]
+        self._nodes: list[NodeProto] = []
+        self._constants: list[TensorProto] = []
+
+    def model(self, weights: Weights, side: int, depths: Sequence[float]) -> bytes:
+        layer_count = sum(name.endswith("norm1.weight") for name in self._tensors)
+        taps = [round(depth * layer_count) for depth in depths]
+        tokens, outputs = self._embed("pixels", weights, side), []
+        for layer in range(max(taps)):
+            tokens = self._attend(tokens, f"encoder.layer.{layer}.")
+            tokens = self._feed_forward(tokens, f"encoder.layer.{layer}.")
+            outputs += [self._normalise(tokens) for tap in taps if tap == layer + 1]
+        graph = helper.make_graph(
+            self._nodes,
+            "dinov2",
+            [helper.make_tensor_value_info("pixels", TensorProto.UINT8, [side, side, 3])],
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
+            self._constants,
+        )
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
+        return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString())
+
+    def _embed(self, pixels: str, weights: Weights, side: int) -> str:
+        kernel, bias = self._layer("embeddings.patch_embeddings.projection")
+        patch = kernel.shape[-1]
+        grid = side // patch
+        # Scaling the pixels is linear, so it folds into the kernel.
+        kernel = kernel.transpose(0, 2, 3, 1) / np.array(weights.std)
+        bias = bias - (kernel * np.array(weights.mean)).sum(axis=(1, 2, 3))
+        rows = self._node("Reshape", pixels, np.array([grid, patch, grid, patch * 3]))
+        rows = self._node("Transpose", rows, perm=[0, 2, 1, 3])
+        rows = self._node("Cast", self._node("Reshape", rows, np.array([1, grid * grid, -1])), to=1)
+        patches = self._node("MatMul", rows, kernel.reshape(self._width, -1).T / 255)
+        positions = self._tensors["embeddings.position_embeddings"]
+        patches = self._node("Add", patches, _resampled(positions[0, 1:], grid) + bias)
+        return self._node("Concat", self._tensors["embeddings.cls_token"] + positions[:, :1], patches, axis=1)
+
+    def _attend(self, tokens: str, prefix: str) -> str:
+        parts = [self._layer(f"{prefix}attention.attention.{part}") for part in ("query", "key", "value")]
+        matrix, bias = map(np.concatenate, zip(*parts, strict=True))
+        joined = self._normalised_linear(tokens, f"{prefix}norm1", matrix, bias)
+        split = [f"{joined}.{part}" for part in "qkv"]
+        self._nodes.append(helper.make_node("Split", [joined], split, axis=2))
+        heads = self._width // _HEAD_WIDTH
+        attended = self._node("MultiHeadAttention", *split, domain=_CONTRIB, num_heads=heads)
+        return self._residual(tokens, attended, f"{prefix}attention.output.dense", f"{prefix}layer_scale1")
+
+    def _feed_forward(self, tokens: str, prefix: str) -> str:
+        hidden = self._normalised_linear(tokens, f"{prefix}norm2", *self._layer(f"{prefix}mlp.fc1"))
+        hidden = self._node("Gelu", hidden, domain=_CONTRIB)
+        return self._residual(tokens, hidden, f"{prefix}mlp.fc2", f"{prefix}layer_scale2")
+
+    def _normalised_linear(self, tokens: str, norm: str, matrix: Floats, bias: Floats) -> str:
+        # With the norm's gain in the matrix, its output is evenly scaled and loses less to 8 bits.
+        gain, shift = self._layer(norm)
+        return self._linear(self._normalise(tokens), matrix * gain, bias + matrix @ shift)
+
+    def _residual(self, tokens: str, branch: str, layer: str, scale: str) -> str:
+        matrix, bias = self._layer(layer)
+        gain = self._tensors[f"{scale}.lambda1"]
+        return self._node("Add", tokens, self._linear(branch, matrix * gain[:, None], bias * gain))
+
+    def _normalise(self, tokens: str) -> str:
+        return self._node("LayerNormalization", tokens, np.ones(self._width), epsilon=1e-6)
+
+    def _linear(self, rows: str, matrix: Floats, bias: Floats) -> str:
+        if self._products == "float32":
+            return self._node("Add", self._node("MatMul", rows, matrix.T), bias)
+        step = np.abs(matrix).max(axis=1) / 127 + 1e-12
+        zero = np.full(len(step), 128 if self._products == "uint8" else 0, self._products)
+        levels = (np.rint(matrix.T / step) + zero).astype(self._products)
+        return self._node("DynamicQuantizeMatMul", rows, levels, step, zero, bias, domain=_CONTRIB)
+
+    def _layer(self, name: str) -> tuple[Floats, Floats]:
+        return self._tensors[f"{name}.weight"], self._tensors[f"{name}.bias"]
+
+    def _node(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
+        output = f"{operator}{len(self._nodes)}"
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        self._nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: np.ndarray) -> str:
+        name = f"constant{len(self._constants)}"
+        stored = np.ascontiguousarray(value, np.float32 if value.dtype.kind == "f" else None)
+        self._constants.append(numpy_helper.from_array(stored, name))
+        return name
+
+
+def _resampled(positions: Floats, grid: int) -> Floats:
+    """The position table on another grid, by the bicubic rule that the model was trained with."""
+    trained = round(len(positions) ** 0.5)
+    centres = (np.arange(grid) + 0.5) * trained / grid - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    gap, a = np.abs(centres[:, None] - taps), -0.75
+    near, far = ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (((gap - 5) * gap + 8) * gap - 4)
+    mixing = np.zeros((grid, trained))
+    np.add.at(mixing, (np.arange(grid)[:, None], taps.clip(0, trained - 1)), np.where(gap <= 1, near, far))
+    return np.asarray(np.kron(mixing, mixing) @ positions)

@@ -1,0 +1,81 @@
+"""The user's own ONNX image model as a descriptor."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from medalike.arrays import Floats, Picture
+from medalike.descriptors import Descriptor
+from medalike.encoders.framing import square
+from medalike.encoders.runtime import open_session
+from medalike.encoders.weights import sha256
+from medalike.errors import MethodError
+
+MOST_VALUES = 2048
+_EXAMPLE = '{"size": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}'
+
+
+@dataclass(frozen=True)
+class OnnxModel(Descriptor):
+    """Takes 1 x channels x size x size floats: (pixel / 255 - mean) / std. One mean asks for grey."""
+
+    path: Path = field(repr=False)
+    digests: tuple[str, ...]
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    output: str | None
+
+    precision = "float16"
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """The preprocessing is stated in a JSON file of the same name, since a wrong guess goes unnoticed."""
+        statement = path.with_suffix(".json")
+        try:
+            stated = json.loads(statement.read_bytes())
+            size, (mean, std) = int(stated["size"]), np.array([stated["mean"], stated["std"]], float)
+            if len(mean) not in (1, 3) or not 0 < size <= 4096 or (std <= 0).any():
+                raise ValueError
+        except (OSError, ValueError, KeyError, TypeError):
+            raise MethodError(
+                f"The preprocessing of {path.name} is not stated; write {statement} in the form {_EXAMPLE}."
+            ) from None
+        parts = [path, *filter(Path.exists, (Path(f"{path}{ending}") for ending in (".data", "_data")))]
+        digests = tuple(map(sha256, parts))
+        return cls(path, digests, size, tuple(mean.tolist()), tuple(std.tolist()), stated.get("output"))
+
+    def prepare(self) -> None:
+        try:
+            values = len(self.describe(np.full((8, 8), 128, np.uint8)))
+        except Exception as error:  # ONNX Runtime's failures have no common base
+            raise MethodError(
+                f"{self.path.name} is not an ONNX model that takes one input of 1 x {len(self.mean)} x "
+                f"{self.size} x {self.size} floats; export it so, or correct {self.path.stem}.json."
+            ) from error
+        if values > MOST_VALUES:
+            raise MethodError(
+                f"{self.path.name} gives {values:,} values an image, and at most {MOST_VALUES:,} are stored; "
+                f'name a smaller "output" in {self.path.stem}.json.'
+            )
+
+    def describe(self, picture: Picture) -> Floats:
+        pixels = square(picture, self.size) / 255
+        if len(self.mean) == 1:
+            pixels = pixels.mean(axis=2, keepdims=True)
+        batch = ((pixels - self.mean) / self.std).transpose(2, 0, 1)[None].astype(np.float32)
+        session = _session(self)
+        outputs = [self.output] if self.output else None
+        result = session.run(outputs, {session.get_inputs()[0].name: batch})[0][0]
+        # Tokens x channels, or channels x rows x columns, are averaged over the picture.
+        vector = result.mean(axis={1: (), 2: 0, 3: (1, 2)}[result.ndim], dtype=np.float32)
+        return np.asarray(vector / max(np.linalg.norm(vector), 1e-12))
+
+
+@cache
+def _session(model: OnnxModel) -> Any:
+    return open_session(model.path)

@@ -1,0 +1,89 @@
+"""Where DINOv2's weights come from, and proof that they are the ones meant."""
+
+import hashlib
+import json
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from medalike.errors import MethodError
+
+WEIGHTS_FILE = "model.safetensors"
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A DINOv2 checkpoint: either `folder` holds it, or Hugging Face does, as `repository`."""
+
+    digest: str
+    folder: Path | None = None
+    repository: str = ""
+    revision: str = ""
+    mean: tuple[float, ...] = _IMAGENET_MEAN
+    std: tuple[float, ...] = _IMAGENET_STD
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self:
+        preprocessing = folder / "preprocessor_config.json"
+        try:
+            stated = json.loads(preprocessing.read_bytes()) if preprocessing.exists() else {}
+            return cls(
+                sha256(folder / WEIGHTS_FILE),
+                folder,
+                mean=tuple(map(float, stated.get("image_mean", _IMAGENET_MEAN))),
+                std=tuple(map(float, stated.get("image_std", _IMAGENET_STD))),
+            )
+        except (OSError, ValueError, TypeError, AttributeError):
+            raise MethodError(
+                f"{folder} holds no readable DINOv2 model; copy {WEIGHTS_FILE} into it, "
+                f"and {preprocessing.name} if the model has one."
+            ) from None
+
+    @property
+    def identity(self) -> str:
+        """The same for the same weights and pixel scaling, wherever they lie."""
+        return hashlib.sha256(repr((self.digest, self.mean, self.std)).encode()).hexdigest()[:24]
+
+    def fetch(self) -> Path:
+        """The weights file, downloaded if this is its first use."""
+        path = self.folder / WEIGHTS_FILE if self.folder else self._download()
+        if sha256(path) != self.digest:
+            raise MethodError(f"The weights in {path.resolve()} have the wrong hash; delete them and retry.")
+        return path
+
+    def _download(self) -> Path:
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        from huggingface_hub import hf_hub_download
+
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        try:
+            return Path(hf_hub_download(self.repository, WEIGHTS_FILE, revision=self.revision))
+        except Exception as error:  # the client's failures have no common base
+            raise MethodError(
+                f"The model {self.repository} is not cached and could not be downloaded; on another machine, "
+                f"save https://huggingface.co/{self.repository}/resolve/{self.revision}/{WEIGHTS_FILE} "
+                "in a folder, bring that here, and pass --encoder FOLDER."
+            ) from error
+
+
+PUBLISHED = {
+    "dinov2-small": Weights(
+        "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        repository="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    ),
+    "dinov2-base": Weights(
+        "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+        repository="facebook/dinov2-base",
+        revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    ),
+}

@@ -1,0 +1,122 @@
+"""What medalike's operations return."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Box(NamedTuple):
+    """A rectangle in an image's own pixels, from its top left corner."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """Rows and columns, to index a picture with."""
+        return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """A stored image, and what is known of it."""
+
+    id: str
+    """Made from the file's content and the frame, so it survives moves and rebuilds."""
+    path: str
+    frame: int
+    width: int
+    height: int
+    labels: list[str]
+    modality: str
+    body_part: str
+    series_description: str
+    notes: str
+    fields: dict[str, str]
+    """The columns of label tables that were kept."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hit(Case):
+    score: float
+    """Higher is more alike: the similarity, plus what the hit gains for having a likely diagnosis."""
+    similarity: float
+    """By appearance alone; at most 1."""
+    box: Box | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    label: str
+    probability: float
+    patients: int
+    """How many other patients in the archive have this diagnosis."""
+    closest: list[Hit]
+    """Those of them who look most like the query."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    query: str
+    familiar: bool | None
+    """False for an image unlike anything stored; None when the archive is too small to tell."""
+    differential: list[Diagnosis]
+    """Likeliest first. Empty without labels, and for an unfamiliar image."""
+    not_ruled_out: list[str]
+    """The conformal set: for nine in ten patients like the archive's, it holds the true diagnosis."""
+    diagnoses_in_archive: int
+    """The differential chooses among this many, and knows no others."""
+    hits: list[Hit]
+    left_out: int
+    """Stored images that were passed over as the query's own patient's, or as its copies."""
+    method: str
+    messages: list[str]
+    """What a reader should know before trusting this answer."""
+
+
+@dataclass(frozen=True)
+class FailedQuery:
+    query: str
+    error: str
+
+
+class Skipped(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass(kw_only=True)
+class IndexReport:
+    """What one run of `index` did."""
+
+    files: int = 0
+    """Files that were read and stored."""
+    images: int = 0
+    """Images that are new to the archive."""
+    unchanged: int = 0
+    skipped: int = 0
+    """Files in these sources that are not indexed, whether this run or an earlier one found it out."""
+    missing: int = 0
+    """Indexed files that are no longer in these sources. They stay in the archive."""
+    messages: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    images: int
+    files: int
+    series: int
+    patients: int
+    """Distinct patient ids. Images without one are not counted."""
+    labelled: int
+    skipped: int
+    labels: dict[str, int]
+    modalities: dict[str, int]
+    filter_keys: list[str]
+    methods: dict[str, int]
+    """How many images each method has described."""
+    encoder: str | None
+    sources: dict[str, bool]
+    """Whether each can be reached now."""
+    size_bytes: int
