@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import StandardScaler
 
 from medalike.errors import MethodError
 from medalike.methods import dst_gpk, firefly, mdct_svm
@@ -59,18 +58,26 @@ def test_refuses_an_option_out_of_range(module, option, value):
 def test_principal_components_are_scikit_learns_up_to_sign():
     random = np.random.default_rng(0)
     vectors = (random.normal(size=(80, 6)) @ random.normal(size=(6, 6))).astype(np.float32)
-    projected = PrincipalComponents().apply(PrincipalComponents().fit(vectors), vectors)
-    expected = PCA().fit_transform(StandardScaler().fit_transform(vectors.astype(float)))
-    np.testing.assert_allclose(np.abs(projected), np.abs(expected), atol=1e-3)
+    projection = PrincipalComponents((4, 0, 2))
+    projected = projection.apply(projection.fit(vectors), vectors)
+    kinds = [kind / np.sqrt(kind.var(axis=0).sum()) for kind in np.split(vectors.astype(float), [4], axis=1)]
+    np.testing.assert_allclose(np.abs(projected), np.abs(PCA().fit_transform(np.hstack(kinds))), atol=1e-4)
 
 
-@pytest.mark.parametrize("rows", [1, 3])
-def test_principal_components_keep_distances_with_fewer_rows_than_columns(rows):
-    vectors = np.random.default_rng(0).normal(size=(rows + 1, 30)).astype(np.float32)
-    fitted = PrincipalComponents().fit(vectors[1:])
-    projected = PrincipalComponents().apply(fitted, vectors)
-    expected = np.linalg.norm((vectors[0] - vectors[1]) / fitted["deviation"])
-    assert np.linalg.norm(projected[0] - projected[1]) == pytest.approx(expected, rel=1e-4)
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_principal_components_do_not_magnify_what_never_varied(rows):
+    stored, projection = np.full((rows, 30), 8.1, np.float32), PrincipalComponents((28, 2))
+    projected = projection.apply(projection.fit(stored), stored[:1] + 1)
+    assert np.linalg.norm(projected) == pytest.approx(30**0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [True, False])
+@pytest.mark.parametrize("colour", [True, False])
+def test_texture_colour_and_size_weigh_alike(colour, size, organs):
+    method = mdct_svm.build(colour=colour, size=size)
+    vectors = np.array([method.descriptor.describe(picture) for picture in organs[0][:12]])
+    projected = method.projection.apply(method.projection.fit(vectors), vectors)
+    assert projected.var(axis=0).sum() == pytest.approx(1 + colour + size, rel=1e-3)
 
 
 def test_ranking_sees_only_the_leading_columns():

@@ -20,6 +20,7 @@ CHANNELS = {
     "saturation": "#e69f00",
     "value": "#555555",
 }
+COLOUR_FEATURES = len(CHANNELS) * (BINS + 3)
 
 
 def colour_features(rgb: Picture) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from medalike.arrays import Floats, Ints, Picture
 from medalike.descriptors.base import Descriptor, Stage
-from medalike.descriptors.colour import colour_features, colour_stage
+from medalike.descriptors.colour import COLOUR_FEATURES, colour_features, colour_stage
 from medalike.descriptors.grids import log_magnitude, ruled, square
 
 SIDE = 64
@@ -59,6 +59,11 @@ class BlockDCT(Descriptor):
     """The last coefficient passed over before eight are kept."""
     colour: bool = True
     size: bool = True
+
+    @property
+    def kinds(self) -> tuple[int, ...]:
+        """How many columns are of texture, of colour and of size."""
+        return BLOCKS**2 * KEPT, COLOUR_FEATURES if self.colour else 0, 2 if self.size else 0
 
     def describe(self, picture: Picture) -> Floats:
         blocks = self._spectrum(picture).reshape(BLOCKS, BLOCK, BLOCKS, BLOCK).swapaxes(1, 2)

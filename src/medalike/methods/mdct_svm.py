@@ -21,9 +21,10 @@ def build(
     """The SVM sees every principal component; hits are ranked by distance in the first `dimensions`."""
     require_between("penalty", penalty, 0.001, 1000)
     require_between("dimensions", dimensions, 1, 512)
+    descriptor = BlockDCT(transform, skip, colour, size)
     return Method(
-        descriptor=BlockDCT(transform, skip, colour, size),
-        projection=PrincipalComponents(),
+        descriptor=descriptor,
+        projection=PrincipalComponents(descriptor.kinds),
         classifier=SVM(kernel, penalty),
         ranker=(PrunedDistance if prune else LeadingDistance)(dimensions=dimensions),
     )

@@ -6,25 +6,31 @@ import numpy as np
 
 from medalike.arrays import Arrays, Floats
 from medalike.methods.method import Projection
-from medalike.methods.projections import Standardised
 from medalike.methods.rankers import Distance
 
 
 @dataclass(frozen=True)
 class PrincipalComponents(Projection):
-    """Standardises the columns, and turns them to their principal axes, widest first."""
+    """Gives each kind of feature the same total variance, and turns to the principal axes, widest first.
 
-    keep: int | None = None
-    """None keeps every axis, which leaves all distances as they were."""
+    Every axis is kept, so a classifier loses nothing; a ranker may take only the first few.
+    """
+
+    kinds: tuple[int, ...]
+    """How many columns each kind of feature has, in order."""
 
     def fit(self, vectors: Floats) -> Arrays:
-        scaling = Standardised().fit(vectors)
-        scaled = Standardised().apply(scaling, vectors)
-        axes = np.linalg.eigh((scaled.T @ scaled).astype(np.float64)).eigenvectors[:, ::-1][:, : self.keep]
-        return scaling | {"axes": np.ascontiguousarray(axes, np.float32)}
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        centred = vectors - mean
+        variances = np.split(centred.var(axis=0), np.cumsum(self.kinds)[:-1])
+        spreads = np.sqrt([variance.sum() for variance in variances])
+        scale = np.repeat(np.where(spreads > 1e-6, spreads, 1), self.kinds)
+        centred /= scale
+        axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, ::-1]
+        return {"mean": mean.astype(np.float32), "axes": (axes / scale[:, None]).astype(np.float32)}
 
     def apply(self, fitted: Arrays, vectors: Floats) -> Floats:
-        return np.asarray(Standardised().apply(fitted, vectors) @ fitted["axes"])
+        return np.asarray((vectors - fitted["mean"]) @ fitted["axes"])
 
 
 @dataclass(frozen=True)
