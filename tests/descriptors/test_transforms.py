@@ -127,7 +127,7 @@ def test_sine_transform_matches_scipy_on_every_second_pixel(along, axes):
 
 
 def test_chosen_sine_coefficients_are_marked_where_they_lie():
-    marks, _ = SineTransform(64).chosen_stages(noise(64, 64), np.array([1, 32 * 5 + 7]))
+    marks, _ = SineTransform(64, "both").chosen_stages(noise(64, 64), np.array([1, 32 * 5 + 7]))
     assert np.argwhere(highlighted(marks)).tolist() == [[0, 1], [5, 7]]
 
 

@@ -24,19 +24,21 @@ def sine_matrix(length: int) -> Floats:
 class SineTransform(Descriptor):
     """Every coefficient, row by row: a quarter as many as the resized picture has pixels."""
 
-    side: int = 64
+    side: int = 32
     """Of the resized picture."""
-    along: Along = "both"
+    along: Along = "rows"
+    """Whether each row is transformed alone, or the columns after the rows."""
 
     def describe(self, picture: Picture) -> Floats:
         return self._spectrum(picture).ravel().astype(np.float32)
 
     def stages(self, picture: Picture) -> list[Stage]:
         samples = self._samples(picture)
+        title = "DST spectrum of each row" if self.along == "rows" else "DST spectrum"
         return [
             Stage.of_image(f"{self.side} x {self.side}", square(picture, self.side)),
             Stage.of_image(f"Every second pixel: {len(samples)} x {len(samples)}", samples),
-            Stage.of_image("DST spectrum", log_magnitude(self._spectrum(picture)), "magma"),
+            Stage.of_image(title, log_magnitude(self._spectrum(picture)), "magma"),
         ]
 
     def chosen_stages(self, picture: Picture, columns: Ints) -> list[Stage]:

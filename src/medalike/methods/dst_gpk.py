@@ -11,10 +11,10 @@ from medalike.methods.svm import SVM, Kernel
 
 def build(
     *,
-    side: int = 64,
-    along: Along = "both",
+    side: int = 32,
+    along: Along = "rows",
     keep: int = 50,
-    kernel: Kernel = "gpk",
+    kernel: Kernel = "gpk-sum",
     degree: int = 2,
     penalty: float = 1.0,
 ) -> Method:
