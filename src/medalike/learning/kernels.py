@@ -11,7 +11,7 @@ Combination = Literal["product", "sum"]
 
 def squared_distances(left: Floats, right: Floats) -> Floats:
     """Between each row of `left` and each row of `right`."""
-    distances = -2 * left @ right.T
+    distances = -2.0 * left @ right.T
     distances += np.einsum("ij,ij->i", left, left)[:, None]
     distances += np.einsum("ij,ij->i", right, right)
     return np.asarray(np.maximum(distances, 0, out=distances))
@@ -31,8 +31,17 @@ def gaussian_polynomial_kernel(
     The product is G P, and the sum is `gaussian_share` G + (1 - `gaussian_share`) P. Products and
     convex sums of kernels are kernels, so both give positive semi-definite Gram matrices.
     """
-    gaussian = np.exp(-gamma * squared_distances(left, right))
-    polynomial = (gamma * left @ right.T + 1) ** degree
+    # In place, since these matrices are most of the memory that fitting an SVM takes.
+    gaussian = squared_distances(left, right)
+    gaussian *= -gamma
+    np.exp(gaussian, out=gaussian)
+    polynomial = gamma * left @ right.T
+    polynomial += 1
+    polynomial **= degree
     if combination == "product":
-        return np.asarray(gaussian * polynomial)
-    return np.asarray(gaussian_share * gaussian + (1 - gaussian_share) * polynomial)
+        gaussian *= polynomial
+    else:
+        gaussian *= gaussian_share
+        polynomial *= 1 - gaussian_share
+        gaussian += polynomial
+    return gaussian

@@ -28,7 +28,7 @@ class SVM(Classifier):
     """Scores each diagnosis by its margin against all the others."""
 
     most_rows: ClassVar[int] = 4_000
-    """Fitting holds the kernel between every two rows: 128 MB at this size."""
+    """Fitting holds the kernel between every two rows: about 300 MB at this size."""
 
     kernel: Kernel = "rbf"
     penalty: float = 1.0
