@@ -26,7 +26,8 @@ def examples(vectors, classes):
 
 
 def blobs(class_count, spread=6):
-    return examples(*make_blobs(20 * class_count, 6, centers=class_count, cluster_std=spread, random_state=0))
+    centres = 10 * np.eye(class_count, 6)
+    return examples(*make_blobs(20 * class_count, centers=centres, cluster_std=spread, random_state=0))
 
 
 NOISE = np.random.default_rng(0).normal(size=(30, 8))
