@@ -27,3 +27,7 @@ class MethodError(MedalikeError):
 
 class QueryError(MedalikeError):
     """A query or its filter cannot be answered."""
+
+
+class SourceError(MedalikeError):
+    """A source cannot be indexed. Nothing that came from it earlier is deleted."""

@@ -120,3 +120,11 @@ class Status:
     sources: dict[str, bool]
     """Whether each can be reached now."""
     size_bytes: int
+
+
+class Progress(NamedTuple):
+    """How far a long job has come. `total` is None while it is unknown."""
+
+    step: str
+    done: int
+    total: int | None

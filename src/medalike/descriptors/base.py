@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from medalike.arrays import Floats, Ints, Picture
+from medalike.errors import MedalikeError, MethodError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,6 +54,19 @@ class Descriptor(ABC):
     @abstractmethod
     def describe(self, picture: Picture) -> Floats:
         """A finite vector, of the same length for every picture."""
+
+    def vector(self, picture: Picture) -> Floats:
+        """What `describe` gives, checked and in the stored precision. Queries and archives both use this."""
+        try:
+            with np.errstate(over="ignore"):
+                vector = np.asarray(self.describe(picture), self.precision)
+        except MedalikeError:
+            raise
+        except Exception as error:
+            raise MethodError(f"{type(self).__name__} failed on a picture ({error!r}); mend it.") from error
+        if vector.ndim != 1 or not vector.size or not np.isfinite(vector).all():
+            raise MethodError(f"{type(self).__name__} must give a flat vector of finite numbers; mend it.")
+        return vector
 
     def stages(self, picture: Picture) -> list[Stage]:
         """The steps from picture to vector, for `explain`."""

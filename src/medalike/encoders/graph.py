@@ -1,4 +1,9 @@
-"""Builds DINOv2's ONNX graph from its published tensors."""
+"""Builds DINOv2's ONNX graph from its published tensors.
+
+Eight-bit products share one scale across their input, so a few huge values would drown the rest. Two
+changes that leave the float32 result as it was prevent that: tokens are carried in a turned basis, which
+spreads outlying channels over all of them, and each token is scaled by its own peak after the GELU.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -16,6 +21,7 @@ Products = Literal["float32", "int8", "uint8"]
 """The type of the weights in matrix products. The two 8-bit types hold the same numbers."""
 
 _HEAD_WIDTH = 64
+_GELU_DIP = 0.2  # GELU never falls this far below zero
 _CONTRIB = "com.microsoft"
 
 
@@ -42,6 +48,7 @@ class _Builder:
         self._tensors = tensors
         self._products = products
         self._width = tensors["embeddings.cls_token"].shape[-1]
+        self._turn = _even_rotation(self._width)
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
 
@@ -52,7 +59,8 @@ class _Builder:
         for layer in range(max(taps)):
             tokens = self._attend(tokens, f"encoder.layer.{layer}.")
             tokens = self._feed_forward(tokens, f"encoder.layer.{layer}.")
-            outputs += [self._normalise(tokens) for tap in taps if tap == layer + 1]
+            if layer + 1 in taps:
+                outputs.append(self._node("MatMul", self._normalise(tokens), self._turn.T))
         graph = helper.make_graph(
             self._nodes,
             "dinov2",
@@ -73,10 +81,11 @@ class _Builder:
         rows = self._node("Reshape", pixels, np.array([grid, patch, grid, patch * 3]))
         rows = self._node("Transpose", rows, perm=[0, 2, 1, 3])
         rows = self._node("Cast", self._node("Reshape", rows, np.array([1, grid * grid, -1])), to=1)
-        patches = self._node("MatMul", rows, kernel.reshape(self._width, -1).T / 255)
+        patches = self._node("MatMul", rows, kernel.reshape(self._width, -1).T / 255 @ self._turn)
         positions = self._tensors["embeddings.position_embeddings"]
-        patches = self._node("Add", patches, _resampled(positions[0, 1:], grid) + bias)
-        return self._node("Concat", self._tensors["embeddings.cls_token"] + positions[:, :1], patches, axis=1)
+        patches = self._node("Add", patches, (_resampled(positions[0, 1:], grid) + bias) @ self._turn)
+        first = self._tensors["embeddings.cls_token"] + positions[:, :1]
+        return self._node("Concat", first @ self._turn, patches, axis=1)
 
     def _attend(self, tokens: str, prefix: str) -> str:
         parts = [self._layer(f"{prefix}attention.attention.{part}") for part in ("query", "key", "value")]
@@ -86,22 +95,25 @@ class _Builder:
         self._nodes.append(helper.make_node("Split", [joined], split, axis=2))
         heads = self._width // _HEAD_WIDTH
         attended = self._node("MultiHeadAttention", *split, domain=_CONTRIB, num_heads=heads)
-        return self._residual(tokens, attended, f"{prefix}attention.output.dense", f"{prefix}layer_scale1")
+        matrix, bias = self._branch_end(f"{prefix}attention.output.dense", f"{prefix}layer_scale1")
+        return self._node("Add", tokens, self._linear(attended, matrix, bias))
 
     def _feed_forward(self, tokens: str, prefix: str) -> str:
         hidden = self._normalised_linear(tokens, f"{prefix}norm2", *self._layer(f"{prefix}mlp.fc1"))
         hidden = self._node("Gelu", hidden, domain=_CONTRIB)
-        return self._residual(tokens, hidden, f"{prefix}mlp.fc2", f"{prefix}layer_scale2")
+        matrix, bias = self._branch_end(f"{prefix}mlp.fc2", f"{prefix}layer_scale2")
+        peak = self._node("Add", self._node("ReduceMax", hidden, axes=[-1]), np.array([_GELU_DIP]))
+        scaled = self._linear(self._node("Div", hidden, peak), matrix, np.zeros_like(bias))
+        return self._node("Add", tokens, self._node("Add", self._node("Mul", scaled, peak), bias))
 
     def _normalised_linear(self, tokens: str, norm: str, matrix: Floats, bias: Floats) -> str:
-        # With the norm's gain in the matrix, its output is evenly scaled and loses less to 8 bits.
         gain, shift = self._layer(norm)
-        return self._linear(self._normalise(tokens), matrix * gain, bias + matrix @ shift)
+        return self._linear(self._normalise(tokens), matrix * gain @ self._turn, bias + matrix @ shift)
 
-    def _residual(self, tokens: str, branch: str, layer: str, scale: str) -> str:
+    def _branch_end(self, layer: str, scale: str) -> tuple[Floats, Floats]:
         matrix, bias = self._layer(layer)
         gain = self._tensors[f"{scale}.lambda1"]
-        return self._node("Add", tokens, self._linear(branch, matrix * gain[:, None], bias * gain))
+        return self._turn.T @ (matrix * gain[:, None]), bias * gain @ self._turn
 
     def _normalise(self, tokens: str) -> str:
         return self._node("LayerNormalization", tokens, np.ones(self._width), epsilon=1e-6)
@@ -128,6 +140,15 @@ class _Builder:
         stored = np.ascontiguousarray(value, np.float32 if value.dtype.kind == "f" else None)
         self._constants.append(numpy_helper.from_array(stored, name))
         return name
+
+
+def _even_rotation(width: int) -> Floats:
+    """An orthogonal matrix with small entries that keeps (1, 1, ...) fixed, so layer norm commutes with it."""
+    channels = np.arange(width)
+    cosines = np.cos(np.pi * np.outer(channels + 0.5, channels) / width)
+    cosines /= np.linalg.norm(cosines, axis=0)
+    mirror = (channels == 0) - cosines[:, 0]
+    return np.asarray(cosines - 2 * np.outer(cosines @ mirror, mirror) / (mirror @ mirror))
 
 
 def _resampled(positions: Floats, grid: int) -> Floats:

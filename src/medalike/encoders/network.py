@@ -24,7 +24,10 @@ DEPTHS = (0.5, 0.75)
 """Middle layers tell diagnoses apart as well as the last ones do, which need not be run."""
 
 GRAPH_VERSION = 1
-LEAST_AGREEMENT = 0.99
+
+# Signed weights are faster, but their sums saturate on x86 processors without VNNI, so they must agree
+# more closely with float32.
+_LEAST_AGREEMENT: dict["Products", float] = {"int8": 0.99, "uint8": 0.97}
 
 _loading = threading.Lock()
 _loaded: dict[tuple[str, Numbers], "Network"] = {}
@@ -59,11 +62,10 @@ def load_network(weights: Weights, numbers: Numbers) -> Network:
 
 
 def _quantised(weights: Weights) -> Network:
-    # Signed weights are faster, but their sums saturate on x86 processors without VNNI.
-    for products in ("int8", "uint8"):
+    for products, least in _LEAST_AGREEMENT.items():
         network, expected = _cached(weights, products)
         found = network.probe()
-        if found @ expected >= LEAST_AGREEMENT * np.linalg.norm(found) * np.linalg.norm(expected):
+        if found @ expected >= least * np.linalg.norm(found) * np.linalg.norm(expected):
             return network
     raise MethodError(
         "In 8 bits this encoder gives wrong vectors on this processor; use --method encoder:numbers=float32."

@@ -1,9 +1,11 @@
 """Opens a file of any known format, recognised by its content."""
 
+import hashlib
 import stat
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -22,7 +24,7 @@ _BAD_PIXELS = "The file's pixels are damaged or cut short; copy or export it aga
 class ImageFile:
     """An open image file, for one thread at a time. Frames count from 0 and are decoded on request."""
 
-    def __init__(self, file: BinaryIO, reader: Reader) -> None:
+    def __init__(self, file: BufferedReader, reader: Reader) -> None:
         self._file = file
         self._reader = reader
         self.header = reader.header
@@ -42,6 +44,15 @@ class ImageFile:
             raise ImageError(f"The file has no frame {number}; {valid}.")
         with explained(_BAD_PIXELS):
             return self._reader.frame(number)
+
+    def digest(self) -> bytes:
+        """The SHA-256 of the whole file."""
+        with explained(_BAD_PIXELS):
+            place = self._file.tell()
+            self._file.seek(0)
+            digest = hashlib.file_digest(self._file, "sha256").digest()
+            self._file.seek(place)
+            return digest
 
     def close(self) -> None:
         self._file.close()

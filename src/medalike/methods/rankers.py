@@ -12,6 +12,10 @@ def lengths(rows: Floats) -> Floats:
     return np.asarray(np.sqrt(np.einsum("...i,...i->...", rows, rows)))
 
 
+def unit_rows(rows: Floats) -> Floats:
+    return np.asarray(rows / np.maximum(lengths(rows), 1e-12)[..., None], np.float32)
+
+
 @dataclass(frozen=True)
 class _Weighted(Ranker):
     label_weight: float = 1.0
@@ -33,3 +37,10 @@ class Distance(_Weighted):
 
     def similarity(self, query: Floats, stored: Floats) -> Floats:
         return np.asarray(1 / (1 + lengths(stored - query) / len(query) ** 0.5))
+
+
+class LeadingDiagnosis(Cosine):
+    """Favours the likeliest diagnosis, whatever its probability, and rivals only when they are close."""
+
+    def bonus(self, probabilities: Floats) -> Floats:
+        return np.asarray(self.label_weight * (probabilities / probabilities.max()) ** 4)

@@ -7,6 +7,7 @@ from medalike.methods.bayes import NaiveBayes
 from medalike.methods.knn import NearestNeighbours
 from medalike.methods.method import Classifier, Selector
 from medalike.methods.network import Network
+from medalike.methods.ridge import KernelRidge
 from medalike.methods.selectors import CFS, CFSFirefly, Firefly, InformationGain, MutualInformation
 from medalike.methods.svm import SVM
 
@@ -19,6 +20,7 @@ SELECTORS: dict[str, Callable[[], Selector]] = {
 }
 
 CLASSIFIERS: dict[str, Callable[[], Classifier]] = {
+    "ridge": KernelRidge,
     "linear-svm": partial(SVM, "linear"),
     "rbf-svm": partial(SVM, "rbf"),
     "poly-svm": partial(SVM, "poly"),

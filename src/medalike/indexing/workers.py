@@ -1,0 +1,125 @@
+"""Reads files in other processes, so that all cores work and a crashing decoder costs only its file."""
+
+import faulthandler
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from typing import Self
+
+import loky
+
+from medalike.descriptors import Descriptor
+from medalike.errors import MedalikeError
+from medalike.indexing.reading import Entry, read_files
+from medalike.store.entries import Location, SkippedEntry
+
+MOST_WORKERS_BY_DEFAULT = 8
+"""More would take over 1.5 GB of memory between them."""
+
+_BATCH_FILES = 16
+_BATCH_BYTES = 8 << 20
+_CRASHED = "The file crashed its decoder or used up the memory; export it again, or try --retry-skipped."
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTHONFAULTHANDLER": "",
+}
+
+
+def default_worker_count() -> int:
+    return min(int(loky.cpu_count()), MOST_WORKERS_BY_DEFAULT)
+
+
+class Workers:
+    def __init__(self, descriptors: Sequence[Descriptor], count: int) -> None:
+        self._descriptors = descriptors
+        self._count = count
+        self._executor = self._start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._executor.shutdown(kill_workers=True)
+
+    def read(self, locations: Iterable[Location], total: int) -> Iterator[list[Entry]]:
+        """Batches in the order given, so that the same files always make the same archive."""
+        in_flight: deque[tuple[list[Location], Future[list[Entry]]]] = deque()
+        batches = _batches(locations, min(_BATCH_FILES, 1 + total // (4 * self._count)))
+        while True:
+            while len(in_flight) < 4 * self._count and (batch := next(batches, None)):
+                in_flight.append((batch, self._submit(batch)))
+            if not in_flight:
+                return
+            try:
+                entries = in_flight[0][1].result()
+            except BrokenExecutor:
+                self._restart()
+                while in_flight:
+                    yield from map(self._read_alone, in_flight.popleft()[0])
+            else:
+                in_flight.popleft()
+                yield entries
+
+    def _submit(self, batch: list[Location]) -> Future[list[Entry]]:
+        future: Future[list[Entry]] = Future()
+        try:
+            future = self._executor.submit(read_files, batch, self._descriptors)
+        except BrokenExecutor as error:
+            future.set_exception(error)
+        return future
+
+    def _read_alone(self, location: Location) -> list[Entry]:
+        """A crash takes down every batch in flight. Only a file that crashes a worker alone is to blame."""
+        try:
+            return self._submit([location]).result()
+        except BrokenExecutor:
+            self._restart()
+            return [SkippedEntry(location, _CRASHED)]
+
+    def _start(self) -> loky.ProcessPoolExecutor:
+        return loky.ProcessPoolExecutor(self._count, initializer=_settle_in, initargs=(os.getpid(),), env=_ENVIRONMENT)
+
+    def _restart(self) -> None:
+        self._executor.shutdown(kill_workers=True)
+        self._executor = self._start()
+        try:
+            self._executor.submit(_prepare, self._descriptors).result()
+        except BrokenExecutor:
+            raise MedalikeError(
+                "Worker processes die before they read a file; free some memory, or give fewer --workers."
+            ) from None
+
+
+def _batches(locations: Iterable[Location], most_files: int) -> Iterator[list[Location]]:
+    batch: list[Location] = []
+    for location in locations:
+        batch.append(location)
+        if len(batch) >= most_files or sum(each.size for each in batch) >= _BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _prepare(descriptors: Sequence[Descriptor]) -> None:
+    for descriptor in descriptors:
+        descriptor.prepare()
+
+
+def _settle_in(parent: int) -> None:
+    """The parent answers Ctrl-C and reports crashes. If it is killed, its workers follow."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    faulthandler.disable()
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=follow_parent, daemon=True).start()

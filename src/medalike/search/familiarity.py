@@ -1,0 +1,36 @@
+"""Tells whether an image is like the stored ones, by how far it lies from its nearest other patients.
+
+Distances are taken between the descriptor's own vectors: a projection keeps only what varies within the
+archive, and so hides just what makes a stranger strange.
+"""
+
+import numpy as np
+
+from medalike.arrays import Arrays, Floats, Ints
+from medalike.search.gallery import Gallery, sample
+from medalike.search.ranking import best
+
+FEWEST_PATIENTS = 20
+_NEIGHBOURS = 32
+_SMOOTHING = 0.02
+_QUANTILE = 0.95
+_MARGIN = 1.12
+
+
+def fit_scale(gallery: Gallery) -> Floats:
+    deviation = gallery.vectors[sample(np.arange(len(gallery.groups)), 1000)].std(axis=0)
+    return np.asarray(deviation + 0.1 * deviation.mean() + 1e-12)
+
+
+def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floats, rows: Ints) -> float:
+    """The distance from `vector` to the blend of its nearest `rows` that comes closest to it."""
+    offsets = (gallery.vectors[np.sort(best(similarity, rows, _NEIGHBOURS))] - vector) / scale
+    overlap = (offsets @ offsets.T).astype(np.float64)
+    overlap += (_SMOOTHING * overlap.diagonal().mean() + 1e-12) * np.eye(len(overlap))
+    shares = np.linalg.solve(overlap, np.ones(len(overlap)))
+    return float(np.linalg.norm(shares @ offsets) / shares.sum())
+
+
+def fit_limit(stored_remoteness: list[float]) -> Arrays:
+    """The limit lies a margin beyond nearly all stored images, each measured without its own patient."""
+    return {"limit": np.array(_MARGIN * np.quantile(stored_remoteness, _QUANTILE))}

@@ -1,0 +1,81 @@
+"""The images that a search chooses from."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+
+from medalike.arrays import Floats, Ints
+
+_CHUNK = 4096
+
+
+class Vectors(Protocol):
+    """A descriptor's vectors. An array will do; a store can fetch them on demand."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Ints, /) -> Floats: ...
+
+
+def in_chunks(rows: Ints) -> Iterator[Ints]:
+    return (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK))
+
+
+def sample(rows: Ints, most: int) -> Ints:
+    """At most `most` of the rows, in order; always the same ones."""
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Image `rows[i]` has the diagnosis `names[classes[i]]`. Sorted by row; unknown rows are absent."""
+
+    names: list[str]
+    rows: Ints
+    classes: Ints
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[int, str]]) -> Self:
+        ordered = sorted(set(pairs))
+        names = sorted({name for _, name in ordered})
+        numbers = {name: number for number, name in enumerate(names)}
+        rows = np.array([row for row, _ in ordered], np.int64)
+        return cls(names, rows, np.array([numbers[name] for _, name in ordered], np.int64))
+
+    @cached_property
+    def labelled(self) -> Ints:
+        return np.unique(self.rows)
+
+    @property
+    def are_exclusive(self) -> bool:
+        """Whether no image has more than one."""
+        return len(self.labelled) == len(self.rows)
+
+    def table(self, rows: Ints) -> Floats:
+        """Ones where each of the sorted `rows` has each diagnosis."""
+        table = np.zeros((len(rows), len(self.names)), np.float32)
+        among = np.isin(self.rows, rows)
+        table[np.searchsorted(rows, self.rows[among]), self.classes[among]] = 1
+        return table
+
+
+@dataclass(frozen=True)
+class Gallery:
+    vectors: Vectors
+    groups: Ints
+    """Images that may be of one patient share a number, from 0 up."""
+    findings: Findings
+
+    @cached_property
+    def supporters(self) -> tuple[Ints, Ints]:
+        """The distinct pairs of group and diagnosis, as two columns."""
+        count = max(len(self.findings.names), 1)
+        pairs = np.unique(self.groups[self.findings.rows].astype(np.int64) * count + self.findings.classes)
+        return pairs // count, pairs % count
+
+    def patients_by_diagnosis(self, leaving_out: Iterable[int] = ()) -> Ints:
+        groups, classes = self.supporters
+        return np.bincount(classes[~np.isin(groups, list(leaving_out))], minlength=len(self.findings.names))

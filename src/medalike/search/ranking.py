@@ -1,0 +1,23 @@
+"""Picks the best rows by score."""
+
+import numpy as np
+
+from medalike.arrays import Floats, Ints
+
+
+def best(scores: Floats, rows: Ints, count: int) -> Ints:
+    """The `count` of `rows` that score highest, best first."""
+    if len(rows) > count:
+        rows = np.sort(rows[np.argpartition(-scores[rows], count)[:count]])
+    return rows[np.argsort(-scores[rows], kind="stable")]
+
+
+def best_of_each_group(scores: Floats, rows: Ints, groups: Ints, count: int) -> Ints:
+    """As `best`, with no two rows from one group."""
+    depth = 8 * count
+    while True:
+        ranked = best(scores, rows, depth)
+        firsts = np.sort(np.unique(groups[ranked], return_index=True)[1])
+        if len(firsts) >= count or len(ranked) == len(rows):
+            return ranked[firsts[:count]]
+        depth *= 8

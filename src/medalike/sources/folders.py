@@ -1,0 +1,59 @@
+"""Finds the files in a folder."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from medalike.errors import SourceError
+
+_ARCHIVE_MARK = "archive.sqlite"
+_ARCHIVE_FILES = ("archive.sqlite", "writer.lock", "derived")
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle", "#snapshot", "System Volume Information"}
+
+
+class Found(NamedTuple):
+    """A file, or with `problem`, something that could not be looked at."""
+
+    path: str
+    size: int = 0
+    modified: int = 0
+    problem: str | None = None
+
+
+def resolve(source: str | os.PathLike[str]) -> str:
+    """A source's lasting name. A file keeps its own name even if it is a link, since tables name it so."""
+    path = Path(source).expanduser()
+    if not os.fspath(source) or not os.access(path, os.R_OK):
+        raise SourceError(f"The source '{source}' is missing or may not be read; check its path, or mount it.")
+    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
+
+
+def walk(root: str) -> Iterator[Found]:
+    """Every file under `root`, in order of name. Links are followed, but not in a circle."""
+    waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [(root, frozenset())]
+    while waiting:
+        path, ancestors = waiting.pop()
+        try:
+            status = os.stat(path)  # noqa: PTH116 - a Path for each file would double a rescan's time
+            identity = status.st_dev, status.st_ino
+            if not stat.S_ISDIR(status.st_mode):
+                yield Found(path, status.st_size, status.st_mtime_ns)
+            elif ancestors and _is_hidden(Path(path).name):
+                yield Found(path, problem="This is a hidden or system folder; to index it, name it as a source.")
+            elif identity not in ancestors:
+                inner = ancestors | {identity}
+                waiting += [(os.path.join(path, name), inner) for name in _names(path)]  # noqa: PTH118
+        except OSError as error:
+            yield Found(path, problem=f"This cannot be opened ({error.strerror}); check it and its permissions.")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def _names(folder: str) -> list[str]:
+    """Last first, and without an archive's own files."""
+    names = sorted(os.listdir(folder), reverse=True)  # noqa: PTH208
+    return [name for name in names if not name.startswith(_ARCHIVE_FILES)] if _ARCHIVE_MARK in names else names

@@ -1,0 +1,180 @@
+"""The archive's SQLite file: opening it, its transactions, and its one writer."""
+
+import os
+import secrets
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from medalike.errors import ArchiveError
+
+FORMAT = 1
+FILE_NAME = "archive.sqlite"
+_APPLICATION_ID = int.from_bytes(b"MdLk")
+_SQL = Path(__file__).parent
+_PAGE_BYTES = 16_384
+
+
+class Database:
+    """Threads may share it: each gets a connection of its own."""
+
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self.folder = Path(os.path.realpath(folder))
+        self._file = self.folder / FILE_NAME
+        self._local = threading.local()
+        self._connections: list[sqlite3.Connection] = []
+        self._lock = FileLock(self.folder / "writer.lock")
+        with self.explaining():
+            if not self._file.exists():
+                if not create:
+                    raise ArchiveError(
+                        f"There is no archive at {folder}; make one with 'medalike index', or give -a DIR."
+                    )
+                self._create()
+            self._connect()
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.pop().close()
+        self._local = threading.local()
+
+    def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        return self._connect().execute(sql, parameters)
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connect().executemany(sql, rows)
+
+    def column(self, sql: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self.execute(sql, *parameters)]
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """The first column of the first row, or None."""
+        return next(iter(self.column(sql, *parameters)), None)
+
+    def setting(self, name: str) -> str | None:
+        value: str | None = self.value("SELECT value FROM settings WHERE name = ?", name)
+        return value
+
+    def set(self, name: str, value: str) -> None:
+        self.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, value)
+
+    @cached_property
+    def secret(self) -> bytes:
+        """The key of this archive's keyed hashes."""
+        return bytes.fromhex(str(self.setting("secret")))
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever anything does that a search depends on."""
+        return str(self.setting("revision"))
+
+    def revise(self) -> None:
+        # Not a counter: a restored backup would count to the same number with other contents.
+        self.set("revision", secrets.token_hex(8))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """One unchanging view of the archive, whatever a writer does meanwhile."""
+        with self._transaction("BEGIN"):
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """All of it is stored, or none."""
+        with self.sole_writer(), self._transaction("BEGIN IMMEDIATE"):
+            yield
+
+    @contextmanager
+    def sole_writer(self) -> Iterator[None]:
+        """The system frees the lock when its holder dies, so a killed run leaves none behind."""
+        with self.explaining():
+            try:
+                held = self._lock.acquire(timeout=1)
+            except Timeout:
+                raise ArchiveError(
+                    "Another medalike command is writing to this archive; try again when it has finished."
+                ) from None
+        with held:
+            yield
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise ArchiveError(f"{self._file} is damaged; restore a backup, or index anew.") from error
+            if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+                raise self._unusable(str(error)) from error
+            raise
+        except OSError as error:
+            raise self._unusable(error.strerror or str(error)) from error
+
+    def _unusable(self, cause: str) -> ArchiveError:
+        return ArchiveError(
+            f"The archive {self.folder} cannot be used ({cause}); see that its disk is local, writable and "
+            "not full, then run the command again, which keeps what was stored."
+        )
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[None]:
+        with self.explaining():
+            connection = self._connect()
+            if connection.in_transaction:
+                yield
+                return
+            connection.execute(begin)
+            with connection:
+                yield
+
+    def _connect(self) -> sqlite3.Connection:
+        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
+        if connection is None:
+            # A write-ahead log cannot be opened on read-only media, where nothing can change anyway.
+            frozen = not os.access(self.folder, os.W_OK) and not Path(f"{self._file}-wal").exists()
+            address = f"{self._file.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
+            connection = sqlite3.connect(address, 30, uri=True, isolation_level=None, check_same_thread=False)
+            self._connections.append(connection)
+            self._check_format(connection)
+            for pragma in ("foreign_keys = ON", "synchronous = NORMAL", "trusted_schema = OFF"):
+                connection.execute(f"PRAGMA {pragma}")
+            connection.executescript((_SQL / "views.sql").read_text())
+            self._local.connection = connection
+        return connection
+
+    def _check_format(self, connection: sqlite3.Connection) -> None:
+        if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise ArchiveError(f"{self._file} is not a medalike archive; give another folder with -a.")
+        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise ArchiveError(
+                f"This archive has format {found}, and this medalike reads up to {FORMAT}; upgrade medalike."
+            )
+
+    def _create(self) -> None:
+        """The file appears whole or not at all, readable by its owner alone."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self.sole_writer():
+            if self._file.exists():
+                return
+            unfinished = self._file.with_suffix(".new")
+            unfinished.unlink(missing_ok=True)
+            unfinished.touch(mode=0o600)
+            connection = sqlite3.connect(unfinished, isolation_level=None)
+            try:
+                connection.executescript(
+                    f"""PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = MEMORY; BEGIN;
+                    PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};
+                    {(_SQL / "schema.sql").read_text()}
+                    INSERT INTO settings VALUES ('secret', '{secrets.token_hex(32)}'), ('revision', '0');
+                    COMMIT; PRAGMA journal_mode = WAL;"""
+                )
+            finally:
+                connection.close()
+            unfinished.replace(self._file)

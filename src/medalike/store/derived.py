@@ -1,0 +1,65 @@
+"""Search files and fitted models: plain arrays made from the database, and made again when stale."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+from zipfile import BadZipFile
+
+import numpy as np
+
+from medalike.arrays import Arrays, Floats
+
+FOLDER_NAME = "derived"
+_UNREADABLE = (OSError, ValueError, EOFError, BadZipFile)
+
+
+class Derived:
+    """One method's files. Where they cannot be written, as on read-only media, they are held in memory."""
+
+    def __init__(self, archive: Path, method_key: str) -> None:
+        self._folder = archive / FOLDER_NAME / method_key
+
+    def arrays(self, name: str, revision: str, make: Callable[[], Arrays]) -> Arrays:
+        path = self._folder / f"{name}-{revision}.npz"
+        with suppress(*_UNREADABLE), path.open("rb") as file:
+            return dict(np.load(file, allow_pickle=False))
+        arrays = make()
+        with suppress(OSError):
+            self._save(path, lambda file: np.savez(file, allow_pickle=False, **arrays))
+        return arrays
+
+    def matrix(self, name: str, revision: str, rows: int, make: Callable[[], Iterable[Floats]]) -> Floats:
+        """A memory-mapped float32 matrix, written in the pieces that `make` gives."""
+        path = self._folder / f"{name}-{revision}.npy"
+
+        def write(file: BinaryIO) -> None:
+            for number, piece in enumerate(make()):
+                if not number:
+                    header = {"descr": "<f4", "fortran_order": False, "shape": (rows, piece.shape[1])}
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(piece.astype("<f4").tobytes())
+
+        with suppress(*_UNREADABLE):
+            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        with suppress(OSError):
+            self._save(path, write)
+            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        return np.concatenate(list(make()))
+
+    def _save(self, path: Path, write: Callable[[BinaryIO], None]) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{secrets.token_hex(4)}.part")
+        try:
+            with unfinished.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+        for stale in self._folder.glob(f"{path.name.partition('-')[0]}-*"):
+            if not stale.name.startswith(path.stem):
+                stale.unlink(missing_ok=True)

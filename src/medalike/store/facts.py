@@ -1,0 +1,85 @@
+"""Reads what is known of images: their labels, notes, kept fields and header values."""
+
+import io
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from medalike.arrays import Picture
+from medalike.records import Case
+from medalike.store.database import Database
+
+HEADER_FIELDS = ("modality", "body_part", "study_date")
+_Subject = TypeVar("_Subject")
+
+
+def values_of(database: Database, field: str) -> Iterator[tuple[int, str]]:
+    """Each image with each value that it has for this field."""
+    query = "SELECT image, distance, value FROM claims WHERE field = ? ORDER BY image, distance"
+    return _nearest(database.execute(query, field))
+
+
+def field_names(database: Database) -> list[str]:
+    kept = database.column("SELECT DISTINCT field FROM labels WHERE field NOT IN ('label', 'notes')")
+    return list(dict.fromkeys(["label", *HEADER_FIELDS, *kept]))
+
+
+def image_row(database: Database, public_id: str) -> int | None:
+    row: int | None = database.value(
+        "SELECT id FROM images JOIN lineage ON image = id WHERE public_id = ?", public_id.lower()
+    )
+    return row
+
+
+def case(database: Database, image: int) -> Case:
+    public_id, file, frame, width, height, description = database.execute(
+        "SELECT public_id, file, frame, width, height, description FROM images "
+        "JOIN files ON files.id = file JOIN series ON series.id = series WHERE images.id = ?",
+        image,
+    ).fetchone()
+    query = "SELECT field, distance, value FROM claims WHERE image = ? ORDER BY field, distance, value"
+    known: dict[str, list[str]] = defaultdict(list)
+    for field, value in _nearest(database.execute(query, image)):
+        known[field].append(value)
+    labels = known.pop("label", [])
+    fields = {field: "; ".join(values) for field, values in known.items()}
+    return Case(
+        id=public_id,
+        path=_best_path(database, file),
+        frame=frame,
+        width=width,
+        height=height,
+        labels=labels,
+        modality=fields.pop("modality", ""),
+        body_part=fields.pop("body_part", ""),
+        series_description=description,
+        notes=fields.pop("notes", ""),
+        fields=fields,
+    )
+
+
+def preview(database: Database, image: int) -> Picture:
+    jpeg = database.value("SELECT jpeg FROM previews WHERE image = ?", image)
+    return np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
+
+
+def _best_path(database: Database, file: int) -> str:
+    """Of a file's several places, one where it still is."""
+    query = "SELECT path FROM locations WHERE file = ? ORDER BY skipped IS NOT NULL, path"
+    paths = [os.fsdecode(path) for path in database.column(query, file)]
+    # A lone path is not looked at: an unmounted share can take minutes to answer.
+    return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
+
+
+def _nearest(claims: Iterable[tuple[_Subject, int, str]]) -> Iterator[tuple[_Subject, str]]:
+    """An image's own value wins over its series', its study's and its patient's."""
+    for subject, rows in groupby(claims, itemgetter(0)):
+        _, nearest = next(groupby(rows, itemgetter(1)))
+        for value in dict.fromkeys(row[2] for row in nearest):
+            yield subject, value

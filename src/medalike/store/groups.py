@@ -1,0 +1,94 @@
+"""Which images may be of one patient: those joined by a patient id, a study, a series or equal pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from medalike.arrays import Ints
+from medalike.imaging import Header
+from medalike.store import identities
+from medalike.store.database import Database
+
+MOST_PATIENTS_A_PICTURE = 2
+"""The same pixels under two ids are one patient filed twice. Under more, they are some stock screen."""
+
+_STOCK_PICTURES = f"""
+    SELECT pixel_hash FROM images WHERE is_generic
+    UNION
+    SELECT pixel_hash FROM images JOIN (SELECT image, min(patient) AS patient FROM owners GROUP BY image)
+    ON image = id GROUP BY pixel_hash HAVING count(DISTINCT patient) > {MOST_PATIENTS_A_PICTURE}
+    UNION
+    SELECT pixel_hash FROM images JOIN stated_patients ON image = id
+    GROUP BY image HAVING count(*) > {MOST_PATIENTS_A_PICTURE}"""
+
+_TIES = (
+    "SELECT image, series AS tie FROM lineage",
+    "SELECT image, uid AS tie FROM lineage JOIN series ON series.id = series WHERE uid != ''",
+    "SELECT image, uid AS tie FROM lineage JOIN studies ON studies.id = study WHERE uid != ''",
+    # One blank file can be filed under several patients, and counts for the first alone.
+    "SELECT image, patient AS tie FROM owners JOIN images ON id = image WHERE pixel_hash NOT IN stock UNION ALL "
+    "SELECT image, min(patient) FROM owners JOIN images ON id = image WHERE pixel_hash IN stock GROUP BY image",
+    "SELECT image, pixel_hash AS tie FROM lineage JOIN images ON id = image WHERE pixel_hash NOT IN stock",
+)
+
+
+def group_of_each_image(database: Database) -> Ints:
+    """Indexed by image id; images that are joined have the same number."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    pairs = [
+        np.fromiter(
+            database.execute(
+                f"WITH stock AS ({_STOCK_PICTURES}) SELECT * FROM "
+                f"(SELECT image, min(image) OVER (PARTITION BY tie) AS first FROM ({ties})) WHERE image != first"
+            ),
+            (np.int64, 2),
+        )
+        for ties in _TIES
+    ]
+    images, firsts = np.concatenate(pairs).T
+    size = 1 + (database.value("SELECT max(id) FROM images") or 0)
+    links = coo_array((np.ones(len(images), bool), (images, firsts)), shape=(size, size))
+    return np.asarray(connected_components(links, directed=False)[1])
+
+
+@dataclass(frozen=True)
+class Kin:
+    """The stored images that a query is tied to, by id."""
+
+    same_patient: list[int]
+    copies: list[int]
+
+
+def kin_of_file(
+    database: Database, header: Header, digest: bytes, pixel_hashes: Sequence[bytes], *, is_generic: bool
+) -> Kin:
+    same_patient = database.column("SELECT images.id FROM files JOIN images ON file = files.id WHERE digest = ?", digest)
+    for table, level, uid in (("series", "series", header.series_uid), ("studies", "study", header.study_uid)):
+        if uid:
+            query = f"SELECT image FROM {table} JOIN lineage ON {level} = {table}.id WHERE uid = ?"
+            same_patient += database.column(query, uid)
+    same_patient += images_of_patient(database, identities.from_header(header.patient_id), header.issuer)
+    copies = [copy for pixels in pixel_hashes for copy in _with_pixels(database, pixels)]
+    return Kin(same_patient + ([] if is_generic else copies), copies)
+
+
+def kin_of_image(database: Database, image: int) -> Kin:
+    return Kin([image], _with_pixels(database, database.value("SELECT pixel_hash FROM images WHERE id = ?", image)))
+
+
+def images_of_patient(database: Database, patient_id: str, issuer: str = "") -> list[int]:
+    """Where either side names no issuer, the same id may be the same person, and is taken to be."""
+    key, nobody = identities.hashed(database, "patient", patient_id), identities.hashed(database, "issuer", "")
+    patients = database.column(
+        "SELECT id FROM patients WHERE key = ?1 AND (?2 = ?3 OR issuer IN (?2, ?3))",
+        *(key, identities.hashed(database, "issuer", issuer), nobody),
+    )
+    query = "SELECT image FROM owners WHERE patient = ?"
+    return [image for patient in patients for image in database.column(query, patient)]
+
+
+def _with_pixels(database: Database, pixel_hash: bytes) -> list[int]:
+    return database.column("SELECT id FROM images WHERE pixel_hash = ?", pixel_hash)

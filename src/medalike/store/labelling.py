@@ -1,0 +1,87 @@
+"""Tells label tables what the archive holds, and stores what they say."""
+
+import os
+from collections.abc import Iterator
+
+from medalike.labels import IdentifierKind, Labelling, Level, Match, Target
+from medalike.store import identities, scans
+from medalike.store.database import Database
+
+_FINDERS: dict[IdentifierKind, tuple[Level, str]] = {
+    "id": ("image", "SELECT image, patient FROM images JOIN lineage ON image = id WHERE public_id = ?"),
+    "series": (
+        "series",
+        "SELECT series.id, patient FROM series JOIN studies ON studies.id = study WHERE series.uid = ?",
+    ),
+    "study": ("study", "SELECT id, patient FROM studies WHERE uid = ?"),
+    "accession": ("study", "SELECT id, patient FROM studies WHERE accession = ?"),
+    "patient": (
+        "patient",
+        "SELECT id, id FROM patients WHERE key = ? AND (EXISTS (SELECT 1 FROM studies WHERE patient = patients.id) "
+        "OR EXISTS (SELECT 1 FROM stated_patients WHERE patient = patients.id))",
+    ),
+}
+
+
+class StoredCatalogue:
+    """The archive, as `medalike.labels` asks about it."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def sources(self) -> list[str]:
+        return scans.sources(self._database)
+
+    def located_images(self) -> Iterator[tuple[str, int, int]]:
+        rows = self._database.execute("SELECT path, frame, id FROM locations JOIN images USING (file)")
+        return ((os.fsdecode(path), frame, image) for path, frame, image in rows)
+
+    def skipped_paths(self) -> Iterator[str]:
+        return map(os.fsdecode, self._database.column("SELECT path FROM locations WHERE file IS NULL"))
+
+    def find(self, kind: IdentifierKind, text: str) -> list[Match]:
+        level, query = _FINDERS[kind]
+        key = identities.hashed(self._database, kind, text) if kind in ("patient", "accession") else text
+        return [Match(Target(level, row), owner) for row, owner in self._database.execute(query, key) if text]
+
+    def findings(self) -> list[str]:
+        return self._database.column("SELECT DISTINCT value FROM labels WHERE field = 'label'")
+
+
+def store_labelling(database: Database, labelling: Labelling, origin: str) -> None:
+    """Replaces the fields that the labelling sets, and leaves all others."""
+    changed = [_set_field(database, *key, values, origin) for key, values in labelling.values.items()]
+    changed += [_state_patients(database, target, named) for target, named in labelling.patients.items()]
+    if any(changed):
+        database.revise()
+
+
+def _set_field(database: Database, target: Target, field: str, values: tuple[str, ...], origin: str) -> bool:
+    cell = "labels WHERE level = ? AND target = ? AND field = ?"
+    if set(database.column(f"SELECT value FROM {cell}", *target, field)) == set(values):
+        return False
+    database.execute(f"DELETE FROM {cell}", *target, field)
+    rows = [(*target, field, value, origin) for value in values]
+    database.execute_many("INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?, ?)", rows)
+    return True
+
+
+def _state_patients(database: Database, target: Target, named: set[tuple[str, str]]) -> bool:
+    named = {(issuer, patient) for issuer, patient in named if not identities.names_nobody(patient)}
+    images = database.execute(
+        f"SELECT image, key FROM lineage LEFT JOIN patients ON patients.id = patient WHERE {target.level} = ?",
+        target.id,
+    ).fetchall()
+    changed = False
+    for image, header_key in images if named else []:
+        # A table that repeats the header's id without its issuer names the same person, not a second one.
+        patients = {
+            identities.patient_row(database, issuer, patient)
+            for issuer, patient in named
+            if issuer or identities.hashed(database, "patient", patient) != header_key
+        }
+        if patients != set(database.column("SELECT patient FROM stated_patients WHERE image = ?", image)):
+            database.execute("DELETE FROM stated_patients WHERE image = ?", image)
+            database.execute_many("INSERT INTO stated_patients VALUES (?, ?)", [(image, p) for p in patients])
+            changed = True
+    return changed

@@ -1,0 +1,110 @@
+-- Format 1. Paths are bytes, since a file name need not be valid text.
+
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE sources (root BLOB PRIMARY KEY) WITHOUT ROWID;
+
+-- A place where a file was seen. A null size means that it is to be tried again.
+CREATE TABLE locations (
+    path BLOB PRIMARY KEY,
+    size INTEGER,
+    modified INTEGER,
+    file INTEGER REFERENCES files,
+    skipped TEXT
+) WITHOUT ROWID;
+CREATE INDEX locations_by_file ON locations (file);
+
+-- Both columns are keyed hashes.
+CREATE TABLE patients (id INTEGER PRIMARY KEY, key BLOB NOT NULL, issuer BLOB NOT NULL, UNIQUE (key, issuer));
+
+-- A file whose header names no study or series has its own, with an empty uid.
+CREATE TABLE studies (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    patient INTEGER REFERENCES patients,
+    uid TEXT NOT NULL,
+    accession BLOB,  -- a keyed hash
+    date TEXT NOT NULL
+);
+CREATE INDEX studies_by_patient ON studies (patient) WHERE patient IS NOT NULL;
+CREATE INDEX studies_by_uid ON studies (uid);
+CREATE INDEX studies_by_accession ON studies (accession) WHERE accession IS NOT NULL;
+
+CREATE TABLE series (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    study INTEGER NOT NULL REFERENCES studies,
+    uid TEXT NOT NULL,
+    modality TEXT NOT NULL,
+    body_part TEXT NOT NULL,
+    description TEXT NOT NULL
+);
+CREATE INDEX series_by_study ON series (study);
+CREATE INDEX series_by_uid ON series (uid);
+
+CREATE TABLE files (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest BLOB NOT NULL UNIQUE,  -- SHA-256
+    series INTEGER NOT NULL REFERENCES series,
+    frame_count INTEGER NOT NULL,
+    instance_number INTEGER,
+    is_scout INTEGER NOT NULL
+);
+CREATE INDEX files_by_series ON files (series);
+
+CREATE TABLE images (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    public_id TEXT NOT NULL UNIQUE,
+    file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    frame INTEGER NOT NULL,
+    width INTEGER NOT NULL,
+    height INTEGER NOT NULL,
+    position REAL,  -- millimetres along the slice normal
+    pixel_hash BLOB NOT NULL,
+    is_generic INTEGER NOT NULL,  -- blank, or a scanner's screen: equal pixels say nothing of the patient
+    is_hounsfield INTEGER NOT NULL
+);
+CREATE INDEX images_by_file ON images (file);
+CREATE INDEX images_by_pixels ON images (pixel_hash);
+
+-- The patients that label tables give to images, besides the one in the header.
+CREATE TABLE stated_patients (
+    image INTEGER NOT NULL REFERENCES images ON DELETE CASCADE,
+    patient INTEGER NOT NULL REFERENCES patients,
+    PRIMARY KEY (image, patient)
+) WITHOUT ROWID;
+CREATE INDEX stated_patients_by_patient ON stated_patients (patient);
+
+-- The field is 'label', 'notes' or a kept column. What is unknown has no row.
+CREATE TABLE labels (
+    level TEXT NOT NULL CHECK (level IN ('image', 'series', 'study', 'patient')),
+    target INTEGER NOT NULL,
+    field TEXT NOT NULL,
+    value TEXT NOT NULL,
+    origin TEXT NOT NULL,
+    UNIQUE (level, target, field, value)
+);
+CREATE INDEX labels_by_field ON labels (field, level);
+
+-- One descriptor's vectors. The revision changes whenever they do.
+CREATE TABLE spaces (
+    id INTEGER PRIMARY KEY,
+    fingerprint TEXT NOT NULL UNIQUE,
+    precision TEXT NOT NULL,
+    method TEXT NOT NULL,
+    encoder TEXT,
+    revision TEXT NOT NULL
+);
+
+CREATE TABLE vectors (
+    id INTEGER PRIMARY KEY,
+    image INTEGER NOT NULL REFERENCES images ON DELETE CASCADE,
+    space INTEGER NOT NULL REFERENCES spaces,
+    vector BLOB NOT NULL,
+    UNIQUE (image, space)
+);
+
+-- The scale is preview pixels for each of the image's own.
+CREATE TABLE previews (
+    image INTEGER PRIMARY KEY REFERENCES images ON DELETE CASCADE,
+    scale REAL NOT NULL,
+    jpeg BLOB NOT NULL
+);
