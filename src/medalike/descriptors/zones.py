@@ -40,11 +40,16 @@ class Segmentation(NamedTuple):
 class Zones(Descriptor):
     """Twelve features for each of three zones."""
 
-    k: int = 3
+    k: int = 5
+    """How many clusters."""
     gabor: Literal["sharpen", "magnitude"] = "sharpen"
+    """Whether the filters' real parts are added to the picture, or their mean magnitude replaces it."""
     diffusion: int = 10
+    """The most steps of Perona-Malik diffusion; 0 for none."""
     region: Literal["brightest", "largest"] = "brightest"
-    measure: Literal["enhanced", "original"] = "enhanced"
+    """The segmented region: all of the brightest cluster, or its largest connected part."""
+    measure: Literal["enhanced", "original"] = "original"
+    """The picture whose features are taken: the one that was clustered, or the plain grey one."""
 
     def __post_init__(self) -> None:
         if not 2 <= self.k <= MOST_CLUSTERS:
@@ -60,11 +65,11 @@ class Zones(Descriptor):
     def segment(self, picture: Picture) -> Segmentation:
         grey = square(picture, SIDE).astype(np.float32)
         responses = gabor_responses(grey)
-        filtered = (
-            grey + responses.real.sum(axis=0)
-            if self.gabor == "sharpen"
-            else 16 * np.abs(responses).mean(axis=0)
-        )
+        if self.gabor == "sharpen":
+            filtered = grey + responses.real.sum(axis=0)
+        else:
+            # Magnitudes are small, and equalisation tells only whole values apart.
+            filtered = 16 * np.abs(responses).mean(axis=0)
         equalised = equalise(filtered, LEVELS)
         diffused = np.rint(diffuse(equalised, edge=EDGE, most_steps=self.diffusion)).astype(np.intp)
         clusters = cluster_pixels(diffused, self.k)
