@@ -1,0 +1,22 @@
+"""Search medical images by example. Start from `Archive`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from medalike.errors import MedalikeError
+
+if TYPE_CHECKING:
+    from medalike.archive import Archive
+    from medalike.labels import TableOptions
+    from medalike.records import Answer, Case, Diagnosis, FailedQuery, Hit
+
+__all__ = ["Answer", "Archive", "Case", "Diagnosis", "FailedQuery", "Hit", "MedalikeError", "TableOptions"]
+
+_HOMES = {"Archive": "archive", "TableOptions": "labels"}
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that `medalike --help` does not wait for NumPy.
+    if name not in __all__:
+        raise AttributeError(f"module 'medalike' has no attribute '{name}'")
+    return getattr(import_module(f"medalike.{_HOMES.get(name, 'records')}"), name)

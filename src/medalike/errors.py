@@ -31,3 +31,7 @@ class QueryError(MedalikeError):
 
 class SourceError(MedalikeError):
     """A source cannot be indexed. Nothing that came from it earlier is deleted."""
+
+
+class OutputError(MedalikeError):
+    """A picture or report cannot be written where it was asked for."""

@@ -43,6 +43,9 @@ class Descriptor(ABC):
     precision: ClassVar[str] = "float32"
     """The NumPy type in which vectors are stored."""
 
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({vars(self)})"
+
     @property
     def fingerprint(self) -> str:
         """Vectors with different fingerprints never meet."""

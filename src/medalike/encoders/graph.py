@@ -143,7 +143,7 @@ class _Builder:
 
 
 def _even_rotation(width: int) -> Floats:
-    """An orthogonal matrix with small entries that keeps (1, 1, ...) fixed, so layer norm commutes with it."""
+    """An orthogonal matrix with small entries that fixes (1, 1, ...), so layer norm commutes with it."""
     channels = np.arange(width)
     cosines = np.cos(np.pi * np.outer(channels + 0.5, channels) / width)
     cosines /= np.linalg.norm(cosines, axis=0)

@@ -32,7 +32,9 @@ def _read_file(location: Location, descriptors: Sequence[Descriptor]) -> Entry:
     except FileNotFoundError:
         status = None
     if not status or (status.st_size, status.st_mtime_ns) != (location.size, location.modified):
-        return SkippedEntry(location, "The file changed while it was being indexed; index again.", may_pass=True)
+        return SkippedEntry(
+            location, "The file changed while it was being indexed; index again.", may_pass=True
+        )
     return FileEntry(location, digest, file.header, file.frame_count, images)
 
 

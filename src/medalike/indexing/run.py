@@ -61,7 +61,9 @@ def _scan(database: Database, job: Job) -> scans.Scan:
 def _read(database: Database, job: Job, scan: scans.Scan, total: int, report: IndexReport) -> None:
     done = 0
     job.on_progress(Progress("Indexing", done, total))
-    with Workers(list(job.descriptors.values()), min(job.workers or default_worker_count(), total)) as workers:
+    with Workers(
+        list(job.descriptors.values()), min(job.workers or default_worker_count(), total)
+    ) as workers:
         for batch in workers.read(scan.to_read(), total):
             with database.writing():
                 for entry in batch:

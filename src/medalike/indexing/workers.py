@@ -24,7 +24,9 @@ _BATCH_FILES = 16
 _BATCH_BYTES = 8 << 20
 _CRASHED = "The file crashed its decoder or used up the memory; export it again, or try --retry-skipped."
 _ENVIRONMENT = {
-    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),
+    **dict.fromkeys(
+        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+    ),
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONFAULTHANDLER": "",
 }
@@ -82,7 +84,9 @@ class Workers:
             return [SkippedEntry(location, _CRASHED)]
 
     def _start(self) -> loky.ProcessPoolExecutor:
-        return loky.ProcessPoolExecutor(self._count, initializer=_settle_in, initargs=(os.getpid(),), env=_ENVIRONMENT)
+        return loky.ProcessPoolExecutor(
+            self._count, initializer=_settle_in, initargs=(os.getpid(),), env=_ENVIRONMENT
+        )
 
     def _restart(self) -> None:
         self._executor.shutdown(kill_workers=True)

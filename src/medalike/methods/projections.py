@@ -24,7 +24,7 @@ class Standardised(Projection):
     """Gives each column mean 0 and deviation 1 over the archive."""
 
     def fit(self, vectors: Floats) -> Arrays:
-        mean, deviation = vectors.mean(axis=0), vectors.std(axis=0)
+        mean, deviation = vectors.mean(axis=0, dtype=np.float64), vectors.std(axis=0, dtype=np.float64)
         constant = deviation <= 1e-6 * np.abs(mean) + 1e-12
         return {"mean": mean, "deviation": np.where(constant, 1, deviation)}
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from medalike.methods.bayes import NaiveBayes
+from medalike.methods.ipb import IPB
 from medalike.methods.knn import NearestNeighbours
 from medalike.methods.method import Classifier, Selector
 from medalike.methods.network import Network
@@ -27,6 +28,7 @@ CLASSIFIERS: dict[str, Callable[[], Classifier]] = {
     "gpk-svm": partial(SVM, "gpk"),
     "gpk-sum-svm": partial(SVM, "gpk-sum"),
     "mlp": Network,
+    "ipb": IPB,
     "nb": NaiveBayes,
     "knn": NearestNeighbours,
 }

@@ -74,11 +74,17 @@ def _with_stages(method: Method, options: Mapping[str, str]) -> Method:
     from medalike.methods.stage_names import CLASSIFIERS, SELECTORS
 
     if "selector" in options:
-        method = replace(method, selector=_choose("selector", options, {**SELECTORS, "none": lambda: None})())
+        method = replace(method, selector=_made("selector", options, {**SELECTORS, "none": None}))
     if "classifier" in options:
-        make = _choose("classifier", options, {**CLASSIFIERS, "votes": lambda: None})
-        method = replace(method, classifier=make())
+        method = replace(method, classifier=_made("classifier", options, {**CLASSIFIERS, "votes": None}))
     return method
+
+
+def _made(
+    key: str, options: Mapping[str, str], makers: Mapping[str, Callable[[], _Choice] | None]
+) -> _Choice | None:
+    make = _choose(key, options, makers)
+    return make() if make else None
 
 
 def _builder(named: MethodName) -> Callable[..., object]:

@@ -9,6 +9,8 @@ from medalike.arrays import Arrays, Floats, Ints, Mask
 COVERAGE = 0.9
 _OFFSET_PENALTY = 1.0
 _SLOPE_PENALTY = 0.02
+_UNTESTED_SLOPE = 0.25
+"""Where no diagnosis recurs there is nothing to calibrate on: keep the order, and claim little."""
 
 
 def calibrate(scores: Floats, truth: Floats, groups: Ints, *, exclusive: bool) -> Arrays:
@@ -22,7 +24,7 @@ def calibrate(scores: Floats, truth: Floats, groups: Ints, *, exclusive: bool) -
     usable = (truth * known).any(axis=1)
     fitted: Arrays = {
         "exclusive": np.array(exclusive),
-        "slope": np.array(0.0),
+        "slope": np.array(_UNTESTED_SLOPE),
         "offsets": np.zeros(scores.shape[1]),
         "unseen": np.array(weights[~usable].sum() / max(len(sizes), 1)),
     }
@@ -81,7 +83,9 @@ def _regress(scores: Floats, targets: Floats, weights: Floats, exclusive: bool) 
             surprise -= known * (1 - targets) * np.log(1 - chances + 1e-30)
         errors, apart = weights[:, None] * (chances - targets), offsets - offsets.mean()
         penalty = (_SLOPE_PENALTY * slope**2 + _OFFSET_PENALTY * apart @ apart) / 2
-        gradient = np.r_[(errors * filled).sum() + _SLOPE_PENALTY * slope, errors.sum(0) + _OFFSET_PENALTY * apart]
+        gradient = np.r_[
+            (errors * filled).sum() + _SLOPE_PENALTY * slope, errors.sum(0) + _OFFSET_PENALTY * apart
+        ]
         return weights @ surprise.sum(axis=1) + penalty, gradient
 
     count = scores.shape[1]

@@ -60,7 +60,9 @@ def fit_judgement(method: Method, gallery: Gallery, features: Floats) -> Arrays:
         fitted |= nested("labelled", limit(labelled))
     if len(labelled):
         rows = sample(labelled, _TRIAL_QUERIES)
-        votes = np.array([vote(gallery, similarity, gallery.groups[[row]]) for row, similarity in trials(rows)])
+        votes = np.array(
+            [vote(gallery, similarity, gallery.groups[[row]]) for row, similarity in trials(rows)]
+        )
         truth, exclusive = gallery.findings.table(rows), gallery.findings.are_exclusive
         fitted |= nested("votes", calibrate(votes, truth, gallery.groups[rows], exclusive=exclusive))
     return fitted

@@ -74,7 +74,9 @@ def fit_models(method: Method, gallery: Gallery, features: Floats) -> Arrays:
             groups, exclusive = gallery.groups[rows[others]], findings.are_exclusive
             calibrated = calibration.calibrate(scores[others], truth[others], groups, exclusive=exclusive)
             model |= nested("calibration", calibrated)
-    return {key: array for fold, model in enumerate(models) for key, array in nested(str(fold), model).items()}
+    return {
+        key: array for fold, model in enumerate(models) for key, array in nested(str(fold), model).items()
+    }
 
 
 def _held_out_scores(
@@ -101,7 +103,9 @@ def _fit_model(method: Method, gallery: Gallery, features: Floats, lesson: Ints)
     if method.selector:
         fitted["columns"] = method.selector.choose(examples(_MOST_SELECTION_ROWS))
     classifier: Classifier | None = method.classifier
-    return fitted | (nested("classifier", classifier.fit(examples(classifier.most_rows))) if classifier else {})
+    return fitted | (
+        nested("classifier", classifier.fit(examples(classifier.most_rows))) if classifier else {}
+    )
 
 
 def _evenly(classes: Ints, most: int) -> Ints:

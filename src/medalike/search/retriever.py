@@ -111,7 +111,9 @@ class Retriever:
         scale = self._judgement["scale"]
         return bool(familiarity.remoteness(self.gallery, scale, query.vector, similarity, rows) <= limit)
 
-    def _opinion(self, features: Floats, similarity: Floats, own_groups: Ints, model: Model | None) -> _Opinion:
+    def _opinion(
+        self, features: Floats, similarity: Floats, own_groups: Ints, model: Model | None
+    ) -> _Opinion:
         if model and model.calibration:
             scores, calibrated = model.scores(features[None])[0], model.calibration
         else:
@@ -123,9 +125,8 @@ class Retriever:
         caveats = []
         if self.method.classifier and not self._models:
             caveats.append(
-                "Too few patients share a diagnosis to learn from, so hits go by appearance and the nearest "
-                f"vote; learning takes two diagnoses of {learned.FEWEST_PATIENTS} patients each, "
-                "and such diagnoses for half the labelled patients."
+                f"Too few labels to learn from (most diagnoses need {learned.FEWEST_PATIENTS} patients, "
+                "and there must be two), so hits go by appearance and vote."
             )
         if (unseen := float(opinion.calibrated["unseen"])) > _OFTEN_UNSEEN:
             caveats.append(
@@ -161,5 +162,7 @@ class Retriever:
                 rows = findings.rows[of_others & (findings.classes == number)]
                 closest = best_of_each_group(similarity, rows, groups, _CLOSEST_CASES)
             chance, name = float(opinion.chances[number]), findings.names[number]
-            differential.append(Candidate(name, chance, int(patients[number]), bool(plausible[number]), closest))
+            differential.append(
+                Candidate(name, chance, int(patients[number]), bool(plausible[number]), closest)
+            )
         return differential

@@ -26,7 +26,9 @@ def resolve(source: str | os.PathLike[str]) -> str:
     """A source's lasting name. A file keeps its own name even if it is a link, since tables name it so."""
     path = Path(source).expanduser()
     if not os.fspath(source) or not os.access(path, os.R_OK):
-        raise SourceError(f"The source '{source}' is missing or may not be read; check its path, or mount it.")
+        raise SourceError(
+            f"The source '{source}' is missing or may not be read; check its path, or mount it."
+        )
     return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
 
 
@@ -41,12 +43,16 @@ def walk(root: str) -> Iterator[Found]:
             if not stat.S_ISDIR(status.st_mode):
                 yield Found(path, status.st_size, status.st_mtime_ns)
             elif ancestors and _is_hidden(Path(path).name):
-                yield Found(path, problem="This is a hidden or system folder; to index it, name it as a source.")
+                yield Found(
+                    path, problem="This is a hidden or system folder; to index it, name it as a source."
+                )
             elif identity not in ancestors:
                 inner = ancestors | {identity}
                 waiting += [(os.path.join(path, name), inner) for name in _names(path)]  # noqa: PTH118
         except OSError as error:
-            yield Found(path, problem=f"This cannot be opened ({error.strerror}); check it and its permissions.")
+            yield Found(
+                path, problem=f"This cannot be opened ({error.strerror}); check it and its permissions."
+            )
 
 
 def _is_hidden(name: str) -> bool:
@@ -56,4 +62,6 @@ def _is_hidden(name: str) -> bool:
 def _names(folder: str) -> list[str]:
     """Last first, and without an archive's own files."""
     names = sorted(os.listdir(folder), reverse=True)  # noqa: PTH208
-    return [name for name in names if not name.startswith(_ARCHIVE_FILES)] if _ARCHIVE_MARK in names else names
+    return (
+        [name for name in names if not name.startswith(_ARCHIVE_FILES)] if _ARCHIVE_MARK in names else names
+    )

@@ -1,7 +1,7 @@
 """Stores the files that were read, and those that could not be."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from medalike.imaging import Header
 from medalike.store import identities
@@ -42,7 +42,9 @@ def store_skipped(database: Database, entry: SkippedEntry) -> None:
     earlier = _file_at(database, entry.location)
     if entry.may_pass:
         path = os.fsencode(entry.location.path)
-        database.execute("INSERT OR REPLACE INTO locations VALUES (?, NULL, NULL, ?, ?)", path, earlier, entry.reason)
+        database.execute(
+            "INSERT OR REPLACE INTO locations VALUES (?, NULL, NULL, ?, ?)", path, earlier, entry.reason
+        )
     else:
         # A file that is damaged now does not undo what was learned from it when it was whole.
         _locate(database, entry.location, earlier, entry.reason)
@@ -52,7 +54,7 @@ def drop_overwritten(database: Database) -> int:
     """Deletes the files that lie nowhere any more, and counts those kept for their labels' sake."""
     unplaced = "NOT EXISTS (SELECT 1 FROM locations WHERE file = files.id)"
     labelled = """(
-        EXISTS (SELECT 1 FROM images JOIN labels ON level = 'image' AND target = images.id WHERE file = files.id)
+        EXISTS (SELECT 1 FROM images JOIN labels ON level = 'image' AND target = id WHERE file = files.id)
         OR EXISTS (SELECT 1 FROM images JOIN stated_patients ON image = images.id WHERE file = files.id))"""
     if database.execute(f"DELETE FROM files WHERE {unplaced} AND NOT {labelled}").rowcount:
         for table, level, child in (("series", "series", "files"), ("studies", "study", "series")):
@@ -94,7 +96,8 @@ def _inherit_labels(database: Database, earlier: int, file: int) -> None:
         *(earlier, file),
     ).fetchall()
     database.execute_many(
-        "INSERT INTO labels SELECT level, ?1, field, value, origin FROM labels WHERE level = 'image' AND target = ?2 "
+        "INSERT INTO labels SELECT level, ?1, field, value, origin FROM labels "
+        "WHERE level = 'image' AND target = ?2 "
         "AND field NOT IN (SELECT field FROM labels WHERE level = 'image' AND target = ?1)",
         heirs,
     )
@@ -119,7 +122,8 @@ def _series_row(database: Database, header: Header) -> int:
     known_study = None
     if header.series_uid and not header.study_uid:
         known_study = database.value(
-            "SELECT study FROM series JOIN studies ON studies.id = study WHERE series.uid = ? AND patient IS ?",
+            "SELECT study FROM series JOIN studies ON studies.id = study "
+            "WHERE series.uid = ? AND patient IS ?",
             *(header.series_uid, study["patient"]),
         )
     series = {
@@ -132,7 +136,7 @@ def _series_row(database: Database, header: Header) -> int:
     return _row(database, "series", series)
 
 
-def _row(database: Database, table: str, values: dict[str, object]) -> int:
+def _row(database: Database, table: str, values: Mapping[str, object]) -> int:
     """UIDs repeat in the wild, so a row is shared only if all its values agree."""
     same = " AND ".join(f"{column} IS ?" for column in values)
     found = values["uid"] and database.value(f"SELECT id FROM {table} WHERE {same}", *values.values())

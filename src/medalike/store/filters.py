@@ -77,7 +77,7 @@ def _key(text: str) -> str:
 def _test(condition: _Condition, stored: set[str]) -> Callable[[str], bool]:
     if condition.relation in _ORDERS:
         return _beyond(condition, condition.relation, condition.values[0], stored)
-    known = {_comparable(value) for value in stored}
+    known: set[object] = {_comparable(value) for value in stored}
     texts: Sequence[str] = condition.values
     # A stored value may itself hold a comma, so the whole text is tried first.
     if condition.relation != "in" and _comparable(texts[0]) not in known:
@@ -86,12 +86,16 @@ def _test(condition: _Condition, stored: set[str]) -> Callable[[str], bool]:
     return lambda value: any(test(value) for test in tests)
 
 
-def _alternative(condition: _Condition, text: str, known: set[object], stored: set[str]) -> Callable[[str], bool]:
+def _alternative(
+    condition: _Condition, text: str, known: set[object], stored: set[str]
+) -> Callable[[str], bool]:
     wanted = _comparable(text)
     if wanted in known or ".." not in text:
         return lambda value: _comparable(value) == wanted
     low, _, high = (bound.strip() for bound in text.partition(".."))
-    tests = [_beyond(condition, order, bound, stored) for order, bound in ((">=", low), ("<=", high)) if bound]
+    tests = [
+        _beyond(condition, order, bound, stored) for order, bound in ((">=", low), ("<=", high)) if bound
+    ]
     return lambda value: all(test(value) for test in tests)
 
 

@@ -27,8 +27,9 @@ _TIES = (
     "SELECT image, uid AS tie FROM lineage JOIN series ON series.id = series WHERE uid != ''",
     "SELECT image, uid AS tie FROM lineage JOIN studies ON studies.id = study WHERE uid != ''",
     # One blank file can be filed under several patients, and counts for the first alone.
-    "SELECT image, patient AS tie FROM owners JOIN images ON id = image WHERE pixel_hash NOT IN stock UNION ALL "
-    "SELECT image, min(patient) FROM owners JOIN images ON id = image WHERE pixel_hash IN stock GROUP BY image",
+    """SELECT image, patient AS tie FROM owners JOIN images ON id = image WHERE pixel_hash NOT IN stock
+    UNION ALL SELECT image, min(patient) FROM owners JOIN images ON id = image WHERE pixel_hash IN stock
+    GROUP BY image""",
     "SELECT image, pixel_hash AS tie FROM lineage JOIN images ON id = image WHERE pixel_hash NOT IN stock",
 )
 
@@ -42,7 +43,8 @@ def group_of_each_image(database: Database) -> Ints:
         np.fromiter(
             database.execute(
                 f"WITH stock AS ({_STOCK_PICTURES}) SELECT * FROM "
-                f"(SELECT image, min(image) OVER (PARTITION BY tie) AS first FROM ({ties})) WHERE image != first"
+                f"(SELECT image, min(image) OVER (PARTITION BY tie) AS first FROM ({ties})) "
+                "WHERE image != first"
             ),
             (np.int64, 2),
         )
@@ -65,8 +67,13 @@ class Kin:
 def kin_of_file(
     database: Database, header: Header, digest: bytes, pixel_hashes: Sequence[bytes], *, is_generic: bool
 ) -> Kin:
-    same_patient = database.column("SELECT images.id FROM files JOIN images ON file = files.id WHERE digest = ?", digest)
-    for table, level, uid in (("series", "series", header.series_uid), ("studies", "study", header.study_uid)):
+    same_patient = database.column(
+        "SELECT images.id FROM files JOIN images ON file = files.id WHERE digest = ?", digest
+    )
+    for table, level, uid in (
+        ("series", "series", header.series_uid),
+        ("studies", "study", header.study_uid),
+    ):
         if uid:
             query = f"SELECT image FROM {table} JOIN lineage ON {level} = {table}.id WHERE uid = ?"
             same_patient += database.column(query, uid)
@@ -76,12 +83,17 @@ def kin_of_file(
 
 
 def kin_of_image(database: Database, image: int) -> Kin:
-    return Kin([image], _with_pixels(database, database.value("SELECT pixel_hash FROM images WHERE id = ?", image)))
+    return Kin(
+        [image], _with_pixels(database, database.value("SELECT pixel_hash FROM images WHERE id = ?", image))
+    )
 
 
 def images_of_patient(database: Database, patient_id: str, issuer: str = "") -> list[int]:
     """Where either side names no issuer, the same id may be the same person, and is taken to be."""
-    key, nobody = identities.hashed(database, "patient", patient_id), identities.hashed(database, "issuer", "")
+    key, nobody = (
+        identities.hashed(database, "patient", patient_id),
+        identities.hashed(database, "issuer", ""),
+    )
     patients = database.column(
         "SELECT id FROM patients WHERE key = ?1 AND (?2 = ?3 OR issuer IN (?2, ?3))",
         *(key, identities.hashed(database, "issuer", issuer), nobody),

@@ -17,7 +17,8 @@ _FINDERS: dict[IdentifierKind, tuple[Level, str]] = {
     "accession": ("study", "SELECT id, patient FROM studies WHERE accession = ?"),
     "patient": (
         "patient",
-        "SELECT id, id FROM patients WHERE key = ? AND (EXISTS (SELECT 1 FROM studies WHERE patient = patients.id) "
+        "SELECT id, id FROM patients WHERE key = ? "
+        "AND (EXISTS (SELECT 1 FROM studies WHERE patient = patients.id) "
         "OR EXISTS (SELECT 1 FROM stated_patients WHERE patient = patients.id))",
     ),
 }
@@ -69,7 +70,7 @@ def _set_field(database: Database, target: Target, field: str, values: tuple[str
 def _state_patients(database: Database, target: Target, named: set[tuple[str, str]]) -> bool:
     named = {(issuer, patient) for issuer, patient in named if not identities.names_nobody(patient)}
     images = database.execute(
-        f"SELECT image, key FROM lineage LEFT JOIN patients ON patients.id = patient WHERE {target.level} = ?",
+        f"SELECT image, key FROM lineage LEFT JOIN patients ON id = patient WHERE {target.level} = ?",
         target.id,
     ).fetchall()
     changed = False

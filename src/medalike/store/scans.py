@@ -58,7 +58,9 @@ class Scan:
         return int(self._database.value(f"SELECT count(*) FROM locations WHERE {vanished}", *bounds))
 
     def _count(self, condition: str) -> int:
-        return int(self._database.value(f"SELECT count(*) FROM seen JOIN locations USING (path) WHERE {condition}"))
+        return int(
+            self._database.value(f"SELECT count(*) FROM seen JOIN locations USING (path) WHERE {condition}")
+        )
 
     def _needs_reading(self, location: Location) -> bool:
         stored = self._database.execute(

@@ -19,7 +19,7 @@ class Space:
     fingerprint: str
     precision: str
     method: str
-    """The name by which the user first asked for it, with its options."""
+    """The name by which the user last asked for it, with its options."""
     encoder: str | None
     revision: str
 
@@ -33,15 +33,18 @@ def all_spaces(database: Database) -> list[Space]:
 
 
 def find_space(database: Database, descriptor: Descriptor) -> Space | None:
-    return next((space for space in all_spaces(database) if space.fingerprint == fingerprint(descriptor)), None)
+    return next(
+        (space for space in all_spaces(database) if space.fingerprint == fingerprint(descriptor)), None
+    )
 
 
 def add_space(database: Database, descriptor: Descriptor, method: str, encoder: str | None) -> int:
-    """Returns the descriptor's space, new or not. The encoder's place is brought up to date."""
+    """Returns the descriptor's space, new or not."""
     return int(
         database.value(
             "INSERT INTO spaces (fingerprint, precision, method, encoder, revision) VALUES (?, ?, ?, ?, '0') "
-            "ON CONFLICT (fingerprint) DO UPDATE SET encoder = excluded.encoder RETURNING id",
+            "ON CONFLICT (fingerprint) DO UPDATE SET method = excluded.method, encoder = excluded.encoder "
+            "RETURNING id",
             *(fingerprint(descriptor), descriptor.precision, method, encoder),
         )
     )

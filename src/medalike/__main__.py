@@ -1,0 +1,3 @@
+from medalike.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runs the search pipeline on a stored archive."""

@@ -1,0 +1,42 @@
+"""Which method and encoder a command means, given what it names and what the archive holds."""
+
+from dataclasses import dataclass
+
+from medalike.encoders import DEFAULT_ENCODER, lasting_name
+from medalike.errors import MethodError
+from medalike.methods import DEFAULT_METHOD, Method, MethodName, load_method
+from medalike.store import Database
+from medalike.store.spaces import all_spaces
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    method: Method
+    encoder: str | None
+    """None for a method that has no use for one."""
+
+
+def choose(database: Database | None, method: str | None, encoder: str | None) -> Choice:
+    """Unless told otherwise: `encoder` if the archive has it, or else the first method that it was given."""
+    if method is None:
+        method = default_names(database, encoder)[0] if database else DEFAULT_METHOD
+    name = MethodName.parse(method)
+    if not name.uses_encoder:
+        return Choice(str(name), load_method(method), None)
+    encoder = lasting_name(encoder or (database and database.setting("encoder")) or DEFAULT_ENCODER)
+    return Choice(str(name), load_method(method, encoder), encoder)
+
+
+def default_names(database: Database, encoder: str | None) -> list[str]:
+    """The archive's built-in methods, its default first. It never gets to name foreign code."""
+    held = [MethodName.parse(space.method) for space in all_spaces(database)]
+    names = sorted((name for name in held if name.is_built_in), key=lambda name: name.name != DEFAULT_METHOD)
+    if not held or (encoder and not any(name.uses_encoder for name in names)):
+        names.insert(0, MethodName.parse(DEFAULT_METHOD))
+    if not names:
+        raise MethodError(
+            f"This archive was indexed with '{held[0]}', which is not part of medalike and is loaded only "
+            "when you ask; name it with --method."
+        )
+    return list(dict.fromkeys(map(str, names)))

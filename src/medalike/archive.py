@@ -1,0 +1,162 @@
+"""`Archive`, the public face of medalike. Operations load on first use, so that a search starts fast."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+
+from medalike.answering import queries
+from medalike.answering.answers import Request, answer_all
+from medalike.answering.choice import Choice, choose
+from medalike.answering.fitted import Fitted, fit_to_archive, method_key
+from medalike.arrays import Picture
+from medalike.errors import QueryError
+from medalike.records import Answer, Case, FailedQuery, IndexReport, Progress, Skipped, Status
+from medalike.store import Database, facts, summary
+from medalike.store.filters import Where
+
+if TYPE_CHECKING:
+    from medalike.labels import LabelReport, TableOptions
+
+PathLike = str | os.PathLike[str]
+
+
+class SearchOptions(TypedDict, total=False):
+    """The keywords of a search. Each is the command-line option of the same name."""
+
+    k: int
+    where: Where | None
+    same_patient: bool
+    visual: bool
+    frame: int | None
+    patient: str | None
+
+
+class Archive:
+    """A folder that holds indexed images, their labels and their vectors. Threads may share one.
+
+    Every failure that a user can mend is raised as a `medalike.MedalikeError`.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._fitted: dict[str, Fitted] = {}
+        self._fitting = threading.Lock()
+
+    @classmethod
+    def open(cls, folder: PathLike, *, create: bool = False) -> Self:
+        return cls(Database(Path(folder).expanduser(), create=create))
+
+    def close(self) -> None:
+        self._fitted.clear()
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def index(
+        self,
+        *sources: PathLike,
+        labels: PathLike | None = None,
+        table: "TableOptions | None" = None,
+        labels_from_folders: bool = False,
+        method: str | Sequence[str] | None = None,
+        encoder: PathLike | None = None,
+        workers: int | None = None,
+        retry_skipped: bool = False,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
+    ) -> IndexReport:
+        """Adds what is new or changed in `sources`, or with none, in those indexed before.
+
+        `labels` is a table, which `table` says how to read. Without `method`, all of the archive's
+        methods are kept up to date.
+        """
+        from medalike.indexing.plan import Plan, index
+        from medalike.labels import read_table
+
+        plan = Plan(
+            sources=sources,
+            table=None if labels is None else read_table(labels, table),
+            labels_from_folders=labels_from_folders,
+            methods=_several(method),
+            encoder=_text(encoder),
+            workers=workers,
+            retry_skipped=retry_skipped,
+            on_progress=on_progress,
+        )
+        return index(self._database, plan)
+
+    def label(
+        self, labels: PathLike, table: "TableOptions | None" = None, *, dry_run: bool = False
+    ) -> "LabelReport":
+        """Sets labels, patients, notes and kept fields from a table, without reading an image."""
+        from medalike.indexing.labelling import label
+        from medalike.labels import read_table
+
+        return label(self._database, read_table(labels, table), dry_run=dry_run)
+
+    def search(
+        self,
+        query: PathLike,
+        *,
+        method: str | None = None,
+        encoder: PathLike | None = None,
+        **options: Unpack[SearchOptions],
+    ) -> Answer:
+        """The cases most like `query`, a file or a stored id, and a differential."""
+        [outcome] = self.search_many([query], method=method, encoder=encoder, **options)
+        if isinstance(outcome, FailedQuery):
+            raise QueryError(outcome.error)
+        return outcome
+
+    def search_many(
+        self,
+        queries: Iterable[PathLike],
+        *,
+        method: str | None = None,
+        encoder: PathLike | None = None,
+        **options: Unpack[SearchOptions],
+    ) -> list[Answer | FailedQuery]:
+        """One outcome for each query, in order. A query that fails does not stop the others."""
+        request = Request(**options)
+        with self._database.reading():
+            fitted = self._fit(choose(self._database, method, _text(encoder)))
+            return list(answer_all(self._database, fitted, [os.fspath(query) for query in queries], request))
+
+    def case(self, image_id: str) -> Case:
+        """What is known of a stored image."""
+        with self._database.reading():
+            return facts.case(self._database, queries.stored_image(self._database, image_id))
+
+    def picture(self, image: PathLike, frame: int | None = None) -> Picture:
+        """A file as search sees it, or a stored id's preview, which needs no source."""
+        with self._database.reading():
+            return queries.picture_of(self._database, os.fspath(image), frame)
+
+    def status(self) -> Status:
+        with self._database.reading():
+            return summary.status(self._database)
+
+    def skipped(self) -> list[Skipped]:
+        """The files that are not indexed, each with the reason."""
+        with self._database.reading():
+            return summary.skipped(self._database)
+
+    def _fit(self, choice: Choice) -> Fitted:
+        key = method_key(choice)
+        with self._fitting:
+            if key not in self._fitted or self._fitted[key].revision != self._database.revision:
+                self._fitted[key] = fit_to_archive(self._database, choice)
+            return self._fitted[key]
+
+
+def _text(path: PathLike | None) -> str | None:
+    return None if path is None else os.fspath(path)
+
+
+def _several(names: str | Sequence[str] | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or []

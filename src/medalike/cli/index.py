@@ -1,0 +1,100 @@
+"""`medalike index`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from medalike.cli import options
+
+if TYPE_CHECKING:
+    from medalike.records import IndexReport
+
+_INTERRUPTED = 130
+
+
+def index(
+    sources: Annotated[
+        list[str] | None,
+        Argument(metavar="[SOURCE]...", help="Folders and files. By default those indexed before."),
+    ] = None,
+    archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
+    labels: Annotated[
+        Path | None, Option(metavar="TABLE", help="A CSV, TSV or XLSX table of labels.")
+    ] = None,
+    labels_from_folders: Annotated[
+        bool, Option("--labels-from-folders", help="Take each image's label from its folder's name.")
+    ] = False,
+    method: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help=f"{options.METHOD_NAMES} Repeatable. By default all of the archive's."),
+    ] = None,
+    encoder: options.Encoder = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, help="Processes. By default one a core, up to 8.")
+    ] = None,
+    retry_skipped: Annotated[bool, Option("--retry-skipped", help="Read skipped files again.")] = False,
+    key: options.Key = None,
+    label_column: options.LabelColumn = None,
+    patient_column: options.PatientColumn = None,
+    keep: options.Keep = None,
+    separator: options.Separator = None,
+    synonyms: options.Synonyms = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = "utf-8-sig",
+    as_json: options.Json = False,
+) -> None:
+    """Add the images that are new or changed."""
+    from medalike import Archive, TableOptions
+    from medalike.cli import terminal
+    from medalike.errors import TableError
+    from medalike.sources.folders import resolve
+
+    table = TableOptions(
+        key=key,
+        label_column=label_column,
+        patient_column=patient_column,
+        keep=keep or (),
+        separator=separator,
+        synonyms=synonyms,
+        sheet=sheet,
+        encoding=encoding,
+    )
+    if labels is None and table != TableOptions():
+        raise TableError("Options for a label table were given without one; add --labels TABLE.")
+    roots = [resolve(source) for source in sources or ()]  # before a mistyped one leaves an empty archive
+    try:
+        with Archive.open(archive, create=bool(roots)) as opened, terminal.progress() as on_progress:
+            report = opened.index(
+                *roots,
+                labels=labels,
+                table=table,
+                labels_from_folders=labels_from_folders,
+                method=method,
+                encoder=encoder,
+                workers=workers,
+                retry_skipped=retry_skipped,
+                on_progress=on_progress,
+            )
+    except KeyboardInterrupt:
+        terminal.tell("Stopped. What was indexed is kept; run the same command to go on.")
+        raise Exit(_INTERRUPTED) from None
+    if as_json:
+        terminal.print_json(report)
+    else:
+        terminal.show(_totals(report))
+        for message in report.messages:
+            terminal.tell(message)
+
+
+def _totals(report: "IndexReport") -> str:
+    from medalike.reports.wording import counted
+
+    parts = [f"Indexed {counted(report.files, 'file')}, with {counted(report.images, 'new image')}."]
+    if report.unchanged:
+        parts.append(f"{report.unchanged:,} unchanged.")
+    if report.skipped:
+        parts.append(f"{report.skipped:,} skipped: 'medalike status --skipped' says why.")
+    if report.missing:
+        parts.append(f"{report.missing:,} missing from the source, and kept in the archive.")
+    return " ".join(parts)

@@ -1,0 +1,97 @@
+"""Results go to standard output, and messages and progress to standard error. Users' text stays text."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from medalike.records import Progress
+from medalike.reports.wording import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_PIPED_WIDTH = 500
+_LOG_SECONDS = 10
+
+
+def print_json(record: Any) -> None:
+    sys.stdout.write(json.dumps(record, default=asdict) + "\n")
+
+
+def show(text: str = "", style: str = "") -> None:
+    _print(_console(stderr=False), text, style)
+
+
+def tell(text: str, style: str = "") -> None:
+    _print(_console(stderr=True), text, style)
+
+
+def show_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: Sequence[str] = ()
+) -> None:
+    """Columns that are empty throughout are left out. Only columns with long text wrap."""
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    used = [place for place in range(len(headings)) if any(row[place] for row in cells)]
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for place in used:
+        widest = max(len(row[place]) for row in cells)
+        justify: Any = "right" if headings[place] in numeric else "left"
+        table.add_column(Text(headings[place]), justify=justify, overflow="fold", no_wrap=widest <= 16)
+    for row in cells:
+        table.add_row(*(Text(row[place]) for place in used))
+    console = _console(stderr=False)
+    with console.capture() as captured:
+        console.print(table)
+    sys.stdout.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[Progress], None]]:
+    """A bar with the time left; in a log, a line now and then. It starts with the first report."""
+    from rich import progress as bars
+
+    console = _console(stderr=True)
+    columns = (bars.TextColumn("{task.description}"), bars.BarColumn(), bars.MofNCompleteColumn())
+    bar = bars.Progress(*columns, bars.TimeRemainingColumn(), "left", console=console, transient=True)
+    logged = 0.0
+
+    def update(state: Progress) -> None:
+        nonlocal logged
+        if not bar.tasks or bar.tasks[0].description != state.step:
+            for finished in bar.task_ids:
+                bar.remove_task(finished)
+            bar.add_task(state.step, total=state.total)
+            logged = 0.0
+        task = bar.tasks[0]
+        bar.update(task.id, completed=state.done)
+        if console.is_terminal:
+            bar.start()
+        elif task.time_remaining and (task.elapsed or 0) > logged + _LOG_SECONDS:
+            logged = task.elapsed or 0
+            minutes, seconds = divmod(round(task.time_remaining), 60)
+            tell(f"{state.step}: {state.done:,} of {state.total:,}, {minutes}:{seconds:02} left")
+
+    try:
+        yield update
+    finally:
+        if console.is_terminal:
+            bar.stop()
+
+
+def _print(console: "Console", text: str, style: str) -> None:
+    indent = " " * (len(text) - len(text.lstrip(" ")))
+    console.print(indent + printable(text), style=style, markup=False, emoji=False, soft_wrap=True)
+
+
+def _console(*, stderr: bool) -> "Console":
+    from rich.console import Console
+
+    stream: Any = sys.stderr if stderr else sys.stdout
+    stream.reconfigure(errors="replace")
+    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else _PIPED_WIDTH)

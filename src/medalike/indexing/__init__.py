@@ -1,0 +1,1 @@
+"""From sources to the store, on all cores."""

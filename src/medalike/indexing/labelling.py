@@ -1,0 +1,42 @@
+"""Brings labels into an archive, and fits its search to them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from medalike.answering.choice import Choice, choose
+from medalike.answering.fitted import fit_to_archive
+from medalike.errors import ArchiveError, MethodError
+from medalike.labels import LabelReport, LabelTable, from_folders, join
+from medalike.store import Database
+from medalike.store.labelling import StoredCatalogue, store_labelling
+
+
+def label(database: Database, table: LabelTable, *, dry_run: bool) -> LabelReport:
+    report = apply_table(database, table, dry_run=dry_run)
+    if not dry_run:
+        with suppress(MethodError):  # an encoder that is out of reach is no reason to refuse labels
+            refit(database, [choose(database, None, None)])
+    return report
+
+
+def apply_table(database: Database, table: LabelTable, *, dry_run: bool) -> LabelReport:
+    with database.reading() if dry_run else database.writing():
+        labelling = join(table, StoredCatalogue(database))
+        if not dry_run:
+            store_labelling(database, labelling, "table")
+    return labelling.report
+
+
+def apply_folders(database: Database, roots: Sequence[Path]) -> LabelReport:
+    with database.writing():
+        labelling = from_folders(StoredCatalogue(database), roots)
+        store_labelling(database, labelling, "folders")
+    return labelling.report
+
+
+def refit(database: Database, choices: Sequence[Choice]) -> None:
+    """Fits now, so that the first search need not."""
+    for choice in choices:
+        with database.reading(), suppress(ArchiveError):  # there may be nothing to fit yet
+            fit_to_archive(database, choice)

@@ -1,0 +1,1 @@
+"""Pictures and pages made for people to look at."""

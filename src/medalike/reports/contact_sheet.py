@@ -1,0 +1,101 @@
+"""One picture of queries beside their hits."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from medalike.arrays import Picture
+from medalike.errors import OutputError
+from medalike.records import Answer, Hit
+from medalike.reports.wording import percent, printable, scope_of_differential
+
+MOST_PICTURES = 1000
+
+_TILE, _GAP, _LINE, _COLUMNS = 224, 14, 19, 5
+_CELL = (_TILE + _GAP, _TILE + 3 * _LINE + _GAP)
+_PAPER, _INK, _FAINT, _ACCENT = "#14171c", "#e8eaed", "#9aa3ad", "#6cb6ff"
+
+
+def check_size(queries: int, k: int) -> None:
+    if queries * k > MOST_PICTURES:
+        raise OutputError(
+            f"A contact sheet holds at most {MOST_PICTURES:,} hits; give fewer queries or lower -k."
+        )
+
+
+def contact_sheet(
+    answers: Sequence[tuple[Answer, Picture]], preview: Callable[[str], Picture]
+) -> Image.Image:
+    """Each answer comes with its query's picture; `preview` gives a hit's by id."""
+    columns = min(_COLUMNS, max(3, *(len(answer.hits) for answer, _ in answers)))
+    width = _GAP + (columns + 1) * _CELL[0]
+    panels = [_panel(answer, picture, preview, columns, width) for answer, picture in answers]
+    sheet, top = Image.new("RGB", (width, sum(panel.height for panel in panels))), 0
+    for panel in panels:
+        sheet.paste(panel, (0, top))
+        top += panel.height
+    return sheet
+
+
+def _panel(
+    answer: Answer, query: Picture, preview: Callable[[str], Picture], columns: int, width: int
+) -> Image.Image:
+    heading = list(_heading(answer))
+    top = _GAP + len(heading) * _LINE + (_GAP if heading else 0)
+    rows = max(1, -(-len(answer.hits) // columns))
+    panel = Image.new("RGB", (width, top + rows * _CELL[1]), _PAPER)
+    for number, (text, colour) in enumerate(heading):
+        _write(panel, (_GAP, _GAP + number * _LINE), text, colour, width - 2 * _GAP)
+    _tile(panel, (_GAP, top), query, [("Query", _ACCENT), (Path(answer.query).name, _FAINT)])
+    ImageDraw.Draw(panel).rectangle(
+        (_GAP - 2, top - 2, _GAP + _TILE + 1, top + _TILE + 1), outline=_ACCENT, width=2
+    )
+    for number, hit in enumerate(answer.hits):
+        row, column = divmod(number, columns)
+        corner = _GAP + (column + 1) * _CELL[0], top + row * _CELL[1]
+        _tile(panel, corner, preview(hit.id), _caption(number + 1, hit))
+    return panel
+
+
+def _heading(answer: Answer) -> list[tuple[str, str]]:
+    lines = [(message, _FAINT) for message in answer.messages]
+    if answer.differential:
+        chances = "  ·  ".join(
+            f"{each.label} {percent(each.probability)}" for each in answer.differential[:5]
+        )
+        lines[:0] = [(chances, _INK), (f"The differential {scope_of_differential(answer)}.", _FAINT)]
+    return lines
+
+
+def _caption(rank: int, hit: Hit) -> list[tuple[str, str]]:
+    details = [f"similarity {hit.similarity:.2f}", hit.modality, f"frame {hit.frame}" if hit.frame else ""]
+    return [
+        (f"{rank}. {'; '.join(hit.labels) or 'no label'}", _INK),
+        (" · ".join(filter(None, details)), _FAINT),
+        (Path(hit.path).name, _FAINT),
+    ]
+
+
+def _tile(
+    panel: Image.Image, corner: tuple[int, int], picture: Picture, caption: list[tuple[str, str]]
+) -> None:
+    panel.paste(ImageOps.pad(Image.fromarray(picture).convert("RGB"), (_TILE, _TILE)), corner)
+    for number, (text, colour) in enumerate(caption):
+        _write(panel, (corner[0], corner[1] + _TILE + 5 + number * _LINE), text, colour, _TILE)
+
+
+def _write(panel: Image.Image, corner: tuple[int, int], text: str, colour: str, width: int) -> None:
+    text = printable(text)[: width // 3]
+    while _font().getlength(text) > width:
+        text = text[:-2] + "…"
+    ImageDraw.Draw(panel).text(corner, text, colour, _font())
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Matplotlib's, which covers more scripts than Pillow's, found without the wait of importing it."""
+    package = Path(str(getattr(find_spec("matplotlib"), "origin", ""))).parent
+    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", 13)
