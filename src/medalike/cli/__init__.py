@@ -1,5 +1,6 @@
 """The `medalike` command. Each command loads what it needs when it runs, so that help is instant."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -38,6 +39,8 @@ def _medalike(
 
 
 def main() -> None:
+    # Work is shared out picture by picture. BLAS threads would spin on the cores that do it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="medalike")
     except MedalikeError as error:
