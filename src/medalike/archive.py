@@ -17,6 +17,7 @@ from medalike.store import Database, facts, summary
 from medalike.store.filters import Where
 
 if TYPE_CHECKING:
+    from medalike.answering.explaining import Explanation
     from medalike.labels import LabelReport, TableOptions
 
 PathLike = str | os.PathLike[str]
@@ -126,6 +127,28 @@ class Archive:
         with self._database.reading():
             fitted = self._fit(choose(self._database, method, _text(encoder)))
             return list(answer_all(self._database, fitted, [os.fspath(query) for query in queries], request))
+
+    def explain(
+        self,
+        image: PathLike,
+        *,
+        method: str | None = None,
+        encoder: PathLike | None = None,
+        frame: int | None = None,
+        hit: PathLike | None = None,
+    ) -> "Explanation":
+        """A method's stages for a file or a stored id; `medalike.reports.stages.draw_stages` draws them."""
+        from medalike.answering.explaining import explain
+
+        with self._database.reading():
+            return explain(
+                self._database,
+                os.fspath(image),
+                method=method,
+                encoder=_text(encoder),
+                frame=frame,
+                hit=_text(hit),
+            )
 
     def case(self, image_id: str) -> Case:
         """What is known of a stored image."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from medalike.cli import demo, index, label, render, search, status
+from medalike.cli import demo, explain, index, label, render, search, status
 from medalike.errors import MedalikeError
 
 app = typer.Typer(
@@ -17,7 +17,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-for command in (demo.demo, index.index, label.label, search.search, render.render, status.status):
+for command in (
+    demo.demo,
+    index.index,
+    label.label,
+    search.search,
+    render.render,
+    explain.explain,
+    status.status,
+):
     app.command()(command)
 
 

@@ -1,0 +1,80 @@
+"""Gathers what a method does to one picture, with or without an archive."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from medalike.answering import queries
+from medalike.answering.choice import Choice, choose
+from medalike.answering.fitted import described, fit_to_archive
+from medalike.arrays import Ints, Picture
+from medalike.descriptors import Descriptor, Stage
+from medalike.encoders import Dinov2
+from medalike.encoders.correspondence import matching_stages
+from medalike.errors import ArchiveError, ImageError, MethodError, QueryError
+from medalike.store import Database
+
+
+@dataclass(frozen=True)
+class Explanation:
+    image: str
+    method: str
+    stages: list[Stage]
+    """The picture first."""
+    matches: list[Stage]
+    """The picture and a hit, to be shown side by side; empty without a hit."""
+    messages: list[str]
+
+
+def explain(
+    database: Database | None,
+    image: str,
+    *,
+    method: str | None = None,
+    encoder: str | None = None,
+    frame: int | None = None,
+    hit: str | None = None,
+) -> Explanation:
+    """`image` and `hit` are files or stored ids. With a database, to be called inside a transaction."""
+    choice = choose(database, method, encoder)
+    descriptor = choice.method.descriptor
+    if frame is not None and queries.is_stored_id(image):
+        raise QueryError("A stored id already names one frame; leave out --frame, or give the file instead.")
+    picture = _picture(database, image, frame)
+    matches = [] if hit is None else _matches(descriptor, picture, _picture(database, hit, None))
+    descriptor.prepare()
+    descriptor.vector(picture)  # a faulty descriptor is reported here as it is by `index`
+    stages = [Stage.of_image("The picture", picture), *descriptor.stages(picture)]
+    messages = []
+    if choice.method.selector:
+        columns = _chosen_columns(database, choice) if database else None
+        if columns is None:
+            messages.append(
+                "Features are chosen by labels; to see which, give -a an archive made with "
+                f"'medalike index DIR --labels TABLE --method {choice.name}', with several patients a label."
+            )
+        else:
+            stages += descriptor.chosen_stages(picture, columns)
+    return Explanation(Path(image).name, choice.name, stages, matches, messages)
+
+
+def _picture(database: Database | None, text: str, frame: int | None) -> Picture:
+    if database is None and queries.is_stored_id(text):
+        raise QueryError(f"The id {text} needs its archive; name that with -a, or give a file.")
+    try:
+        return queries.picture_of(database, text, frame)
+    except ImageError as error:
+        raise QueryError(f"{text}: {error}") from error
+
+
+def _matches(descriptor: Descriptor, picture: Picture, hit: Picture) -> list[Stage]:
+    if not isinstance(descriptor, Dinov2):
+        raise MethodError("Only DINOv2 has patches to match; use --method encoder, or leave out --hit.")
+    return matching_stages(descriptor, picture, hit)
+
+
+def _chosen_columns(database: Database, choice: Choice) -> Ints | None:
+    try:
+        described(database, choice)
+    except ArchiveError:
+        return None
+    return fit_to_archive(database, choice).retriever.chosen_columns

@@ -1,0 +1,40 @@
+"""`medalike explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from medalike.cli import options
+
+
+def explain(
+    file: Annotated[str, Argument(metavar="FILE", help="An image file, or the id of a stored image.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.png", help="Where to save the figure.")],
+    method: options.Method = None,
+    frame: options.Frame = None,
+    hit: Annotated[
+        str | None,
+        Option(metavar="ID_OR_FILE", help="With the encoder: show which parts of this image match."),
+    ] = None,
+    encoder: options.Encoder = None,
+    archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
+) -> None:
+    """Draw a method's stages for one image. No archive is needed."""
+    from medalike import Archive
+    from medalike.answering import explaining
+    from medalike.cli import terminal
+    from medalike.reports import saving
+    from medalike.reports.stages import draw_stages
+
+    saving.check_output(output, ".png", [file, hit] if hit else [file])
+    # An archive that the user names must be there; the default one need not be.
+    if archive != options.DEFAULT_ARCHIVE or archive.exists():
+        with Archive.open(archive) as opened:
+            explanation = opened.explain(file, method=method, encoder=encoder, frame=frame, hit=hit)
+    else:
+        explanation = explaining.explain(None, file, method=method, encoder=encoder, frame=frame, hit=hit)
+    saving.save_png(output, draw_stages(explanation))
+    for message in explanation.messages:
+        terminal.tell(message, "yellow")
+    terminal.tell(f"Drew {output}.")

@@ -1,0 +1,109 @@
+"""Which parts of two pictures the encoder takes for the same thing."""
+
+import colorsys
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from medalike.arrays import Floats, Ints, Picture
+from medalike.descriptors import Stage
+from medalike.encoders.dinov2 import Dinov2
+from medalike.encoders.framing import content_box
+from medalike.records import Box
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_MATCHES = 12
+
+_LEAST_CONTRAST = 6.0
+"""In grey levels. Flat patches, such as the air around a head, match each other by position alone."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """Two patches, each the other's nearest, in their own pictures' pixels."""
+
+    query: Box
+    hit: Box
+    similarity: float
+
+
+def find_matches(encoder: Dinov2, query: Picture, hit: Picture) -> list[Match]:
+    """Mutual nearest patches, the most alike first."""
+    (query_tokens, query_cells), (hit_tokens, hit_cells) = _patches(encoder, query), _patches(encoder, hit)
+    if not query_cells or not hit_cells:
+        return []
+    similarity = query_tokens @ hit_tokens.T
+    matches = [
+        Match(query_cells[row], hit_cells[column], float(similarity[row, column]))
+        for row, column in mutual_nearest(similarity)
+    ]
+    return sorted(matches, key=lambda match: -match.similarity)
+
+
+def mutual_nearest(similarity: Floats) -> Ints:
+    """The (row, column) pairs that are the largest of both their row and their column."""
+    columns = similarity.argmax(axis=1)
+    rows = np.flatnonzero(similarity.argmax(axis=0)[columns] == np.arange(len(similarity)))
+    return np.column_stack([rows, columns[rows]])
+
+
+def matching_stages(encoder: Dinov2, query: Picture, hit: Picture) -> list[Stage]:
+    """The two pictures, with the same colour and number on the patches that match."""
+    matches = find_matches(encoder, query, hit)
+    shown = _spread_out(matches)
+    title = f"{len(shown)} of {len(matches)} matching patches" if matches else "No patches match"
+    return [
+        Stage(title, partial(_draw, query, [match.query for match in shown])),
+        Stage("The hit", partial(_draw, hit, [match.hit for match in shown])),
+    ]
+
+
+def _patches(encoder: Dinov2, picture: Picture) -> tuple[Floats, list[Box]]:
+    """The unit deep tokens of the patches that show something, and where those lie."""
+    box = content_box(picture)
+    tokens = encoder.tokens(picture, box)[-1]
+    grid = round(len(tokens) ** 0.5)
+    xs = [box.x + box.width * step // grid for step in range(grid + 1)]
+    ys = [box.y + box.height * step // grid for step in range(grid + 1)]
+    cells = [
+        Box(xs[j], ys[i], xs[j + 1] - xs[j], ys[i + 1] - ys[i]) for i in range(grid) for j in range(grid)
+    ]
+    kept = [number for number, cell in enumerate(cells) if _has_contrast(picture[cell.slices])]
+    tokens = tokens[kept]
+    return tokens / np.linalg.norm(tokens, axis=1, keepdims=True), [cells[number] for number in kept]
+
+
+def _has_contrast(patch: Picture) -> bool:
+    return bool(patch.size and patch.std(axis=(0, 1)).max() >= _LEAST_CONTRAST)
+
+
+def _spread_out(matches: list[Match]) -> list[Match]:
+    """The best matches that do not touch in the query, so that the anatomy between them stays visible."""
+    shown: list[Match] = []
+    for match in matches:
+        if len(shown) < MOST_MATCHES and not any(_touch(match.query, other.query) for other in shown):
+            shown.append(match)
+    return shown
+
+
+def _touch(one: Box, other: Box) -> bool:
+    across = one.x <= other.x + other.width and other.x <= one.x + one.width
+    return across and one.y <= other.y + other.height and other.y <= one.y + one.height
+
+
+def _draw(picture: Picture, cells: list[Box], axes: "Axes") -> None:
+    from matplotlib.patches import Rectangle
+
+    axes.imshow(picture, cmap="gray", vmin=0, vmax=255)
+    axes.set_axis_off()
+    for number, cell in enumerate(cells):
+        # Steps of five twelfths of the colour wheel keep successive numbers far apart in hue.
+        colour = colorsys.hsv_to_rgb(number * 5 / MOST_MATCHES % 1, 0.7, 1)
+        corner = cell.x - 0.5, cell.y - 0.5
+        axes.add_patch(Rectangle(corner, cell.width, cell.height, fc=(*colour, 0.18), ec=colour, lw=1.6))
+        tag = {"facecolor": colour, "linewidth": 0, "pad": 1.2}
+        axes.text(*corner, str(number + 1), size=7, color="black", ha="center", va="center", bbox=tag)
