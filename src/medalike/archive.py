@@ -18,6 +18,8 @@ from medalike.store.filters import Where
 
 if TYPE_CHECKING:
     from medalike.answering.explaining import Explanation
+    from medalike.evaluation.protocol import EvaluationOptions
+    from medalike.evaluation.records import Evaluation
     from medalike.labels import LabelReport, TableOptions
 
 PathLike = str | os.PathLike[str]
@@ -149,6 +151,22 @@ class Archive:
                 frame=frame,
                 hit=_text(hit),
             )
+
+    def evaluate(
+        self,
+        *,
+        method: str | Sequence[str] | None = None,
+        encoder: PathLike | None = None,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
+        **options: "Unpack[EvaluationOptions]",
+    ) -> "Evaluation":
+        """Scores one method or several on held-out patients, beside chance and the majority."""
+        from medalike.evaluation.protocol import Protocol
+        from medalike.evaluation.stored import evaluate
+
+        protocol = Protocol(**options)
+        with self._database.reading():
+            return evaluate(self._database, _several(method), _text(encoder), protocol, on_progress)
 
     def case(self, image_id: str) -> Case:
         """What is known of a stored image."""

@@ -33,5 +33,9 @@ class SourceError(MedalikeError):
     """A source cannot be indexed. Nothing that came from it earlier is deleted."""
 
 
+class EvaluationError(MedalikeError):
+    """An evaluation is wrongly set, or the archive holds too little for it."""
+
+
 class OutputError(MedalikeError):
     """A picture or report cannot be written where it was asked for."""

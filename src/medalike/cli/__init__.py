@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from medalike.cli import demo, explain, index, label, render, search, status
+from medalike.cli import demo, evaluate, explain, index, label, render, search, status
 from medalike.errors import MedalikeError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     search.search,
     render.render,
     explain.explain,
+    evaluate.evaluate,
     status.status,
 ):
     app.command()(command)

@@ -1,0 +1,142 @@
+"""`medalike evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from medalike.cli import options
+
+if TYPE_CHECKING:
+    from medalike.evaluation.records import Evaluation, Experiment
+
+
+def evaluate(
+    archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help=f"{options.METHOD_NAMES} Repeat it to compare. By default the archive's."
+        ),
+    ] = None,
+    encoder: options.Encoder = None,
+    k: Annotated[int, Option("-k", metavar="N", min=1, help="Hits that count for each query.")] = 10,
+    label_column: Annotated[str, Option(metavar="FIELD", help="The field that holds the truth.")] = "label",
+    group_column: Annotated[
+        str | None, Option(metavar="FIELD", help="Also keep images that share this field on one side.")
+    ] = None,
+    split_column: Annotated[
+        str | None, Option(metavar="FIELD", help="A given split: fold numbers, or train and test.")
+    ] = None,
+    folds: Annotated[
+        int | None, Option(metavar="N", min=2, help="Folds of cross-validation. By default 5.")
+    ] = None,
+    train_share: Annotated[
+        list[float] | None,
+        Option(metavar="S", help="Train on this share of patients, such as 0.7. Repeatable."),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Random repeats. By default 10 a share, or 1 of the folds."),
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits, samples and intervals.")] = 0,
+    where: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Use only these images, on both sides.")
+    ] = None,
+    visual: Annotated[bool, Option("--visual", help="Rank by appearance alone, ignoring labels.")] = False,
+    max_queries: Annotated[int, Option(metavar="N", help="Above this many queries, take a sample.")] = 10_000,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="OUT.html", help="Also write a report.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure methods on held-out patients."""
+    from medalike import Archive
+    from medalike.cli import terminal
+    from medalike.reports import saving
+
+    if output:
+        saving.check_output(output, ".html")
+    with Archive.open(archive) as opened:
+        with terminal.progress() as on_progress:
+            evaluation = opened.evaluate(
+                method=method,
+                encoder=encoder,
+                k=k,
+                label_column=label_column,
+                group_column=group_column,
+                split_column=split_column,
+                folds=folds,
+                train_share=train_share or (),
+                trials=trials,
+                seed=seed,
+                where=where,
+                visual=visual,
+                max_queries=max_queries,
+                on_progress=on_progress,
+            )
+        if as_json:
+            terminal.print_json(evaluation)
+        else:
+            _show(evaluation)
+        for note in evaluation.notes:
+            terminal.tell(note, "yellow")
+        if output:
+            from medalike.reports.evaluation.page import html_report
+
+            saving.save(output, html_report(evaluation, opened.picture).encode())
+            terminal.tell(f"Wrote {output}.")
+
+
+def _show(evaluation: "Evaluation") -> None:
+    from medalike.cli import terminal
+    from medalike.reports.evaluation import tables
+
+    terminal.show(f"{tables.scope(evaluation)}; {'' if evaluation.patient_level else 'not '}patient-level.")
+    terminal.show("Figures are in percent, with 95% intervals.", "dim")
+    for experiment in evaluation.experiments:
+        terminal.show()
+        terminal.show(experiment.name, "bold")
+        _show_scores(experiment, evaluation.k)
+        if len(experiment.methods) > 1:
+            terminal.show()
+            _show_differences(experiment, evaluation.k)
+
+
+def _show_scores(experiment: "Experiment", k: int) -> None:
+    from medalike.cli import terminal
+    from medalike.reports.evaluation.tables import interval, sections, value
+
+    rows = [
+        [name]
+        + [
+            f"{value(each.metrics[key], key):>5} ({interval(each.metrics[key], key)})".removesuffix(" ()")
+            for each in experiment.methods
+        ]
+        + [value(each.metrics[key], key) for each in experiment.baselines]
+        for section in sections(k).values()
+        for key, name, _ in section
+    ]
+    baselines = [each.name for each in experiment.baselines]
+    terminal.show_table(
+        ["", *(each.name for each in experiment.methods), *baselines], rows, numeric=baselines
+    )
+
+
+def _show_differences(experiment: "Experiment", k: int) -> None:
+    from medalike.cli import terminal
+    from medalike.reports.evaluation.tables import headline, interval, value
+
+    names = [each.name for each in experiment.methods]
+    rows = [
+        [
+            "" if place else f"{difference.method} - {difference.against}",
+            name,
+            value(difference.metrics[key], signed=True),
+            interval(difference.metrics[key], signed=True),
+        ]
+        for difference in experiment.differences
+        if difference.against in names
+        for place, (key, name, _) in enumerate(headline(k))
+    ]
+    terminal.show_table(["Paired difference", "", "points", "interval"], rows, numeric=["points"])

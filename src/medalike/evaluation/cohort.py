@@ -1,0 +1,147 @@
+"""The images of one evaluation: what they show, and which of them must stay together."""
+
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from medalike.arrays import Ints, Mask
+from medalike.errors import EvaluationError
+from medalike.evaluation import duplicates
+from medalike.evaluation.protocol import Protocol
+from medalike.records import Progress
+from medalike.search import Findings
+from medalike.store import Database, facts
+from medalike.store.filters import matching
+from medalike.store.groups import group_of_each_image
+
+MOST_DIAGNOSES = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cohort:
+    """Every array has one row for each image."""
+
+    images: Ints
+    ids: list[str]
+    findings: Findings
+    patients: Ints
+    """Rows that may be one person's share a number. A patient gives one hit, and is resampled whole."""
+    groups: Ints
+    """One patient, or several tied by the group column. A group stays on one side of a split."""
+    pixels: Ints
+    """Exact copies share a number."""
+    given_split: Findings | None = None
+    patient_level: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    def classes_of(self, row: int) -> Ints:
+        start, end = np.searchsorted(self.findings.rows, [row, row + 1])
+        return self.findings.classes[start:end]
+
+    def labels_of(self, row: int) -> list[str]:
+        return [self.findings.names[number] for number in self.classes_of(row)]
+
+
+def read_cohort(
+    database: Database, images: Ints, protocol: Protocol, on_progress: Callable[[Progress], object]
+) -> Cohort:
+    if protocol.where:
+        images = images[matching(database, protocol.where, images)]
+        if not len(images):
+            raise EvaluationError("No stored image meets the filter; 'medalike status' lists the labels.")
+    findings = _column(database, images, protocol.label_column)
+    _check_labels(findings, protocol.label_column)
+    given_split = _column(database, images, protocol.split_column) if protocol.split_column else None
+    ties = _column(database, images, protocol.group_column) if protocol.group_column else Findings.of([])
+
+    query = "SELECT id, public_id, pixel_hash, is_generic FROM images"
+    stored = {image: rest for image, *rest in database.execute(query)}
+    ids, hashes, is_generic = zip(*(stored[image] for image in images.tolist()), strict=True)
+    nameless = ~np.isin(images, database.column("SELECT image FROM owners"))
+    # Where there is no patient id, the group column stands in for one.
+    patients = _tied(group_of_each_image(database)[images], ties, nameless)
+    notes = []
+    if nameless.any():
+        before = patients.max()
+        patients = _with_near_duplicates(
+            database, images, patients, nameless, ~np.array(is_generic, bool), on_progress
+        )
+        notes.append(
+            f"Not patient-level: {nameless.sum():,} of {len(images):,} images have no patient id. They were "
+            f"grouped with their near-duplicates ({before - patients.max():,} joins; the largest group has "
+            f"{np.bincount(patients).max():,} images), but one person may still be on both sides, which "
+            "flatters the figures. 'medalike label TABLE --patient-column COLUMN' gives them ids."
+        )
+    if unlabelled := len(images) - len(findings.labelled):
+        notes.append(f"Images without a label are never queries, and count as wrong hits: {unlabelled:,}.")
+    return Cohort(
+        images=images,
+        ids=list(ids),
+        findings=findings,
+        patients=patients,
+        groups=_tied(patients, ties, np.ones(len(images), bool)),
+        pixels=np.unique(np.array(hashes), return_inverse=True)[1],
+        given_split=given_split,
+        patient_level=not nameless.any(),
+        notes=notes,
+    )
+
+
+def _column(database: Database, images: Ints, heading: str) -> Findings:
+    name, known = re.sub(r"[\W_]+", "_", heading.lower()).strip("_"), facts.field_names(database)
+    if name not in known:
+        raise EvaluationError(
+            f"The archive has no field '{heading}'; choose from {', '.join(known)}, "
+            "or store that column with 'medalike label TABLE --keep COLUMN'."
+        )
+    row_of = {image: row for row, image in enumerate(images.tolist())}
+    values = facts.values_of(database, name)
+    column = Findings.of((row_of[image], value) for image, value in values if image in row_of)
+    if not column.names:
+        raise EvaluationError(f"None of the images has a {name}; set it with 'medalike label TABLE'.")
+    return column
+
+
+def _check_labels(findings: Findings, column: str) -> None:
+    if len(findings.names) < 2:
+        raise EvaluationError(
+            f"All labelled images have the same {column}, so there is nothing to tell apart; "
+            "label some with another."
+        )
+    if len(findings.names) > MOST_DIAGNOSES:
+        raise EvaluationError(
+            f"The field {column} has {len(findings.names):,} values, and at most {MOST_DIAGNOSES:,} can be "
+            "evaluated; choose a coarser --label-column, or narrow the images with --where."
+        )
+
+
+def _tied(groups: Ints, ties: Findings, among: Mask) -> Ints:
+    rows, values = ties.rows[among[ties.rows]], ties.classes[among[ties.rows]]
+    _, firsts, value_of = np.unique(values, return_index=True, return_inverse=True)
+    return duplicates.joined(groups, rows, rows[firsts][value_of])
+
+
+def _with_near_duplicates(
+    database: Database,
+    images: Ints,
+    patients: Ints,
+    nameless: Mask,
+    telling: Mask,
+    on_progress: Callable[[Progress], object],
+) -> Ints:
+    signatures = np.zeros((len(images), duplicates.SIGNATURE_SIZE), np.float32)
+    for row in np.flatnonzero(telling).tolist():
+        jpeg = database.value("SELECT jpeg FROM previews WHERE image = ?", int(images[row]))
+        signatures[row] = duplicates.signature(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
+        on_progress(Progress("Reading previews", row + 1, len(images)))
+    loose = np.flatnonzero(nameless)
+    return duplicates.with_near_duplicates(
+        patients,
+        signatures,
+        loose,
+        lambda done: on_progress(Progress("Finding near-duplicates", done, len(loose))),
+    )

@@ -1,0 +1,145 @@
+"""Divides a cohort into training and test images, with every group on one side."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from medalike.arrays import Ints, Mask
+from medalike.errors import EvaluationError
+from medalike.evaluation.cohort import Cohort
+from medalike.evaluation.protocol import (
+    DEFAULT_FOLDS,
+    DEFAULT_SHARE_TRIALS,
+    MOST_FOLDS,
+    Protocol,
+)
+from medalike.search import Findings
+
+_TRAINING = ("train", "training", "gallery")
+_VALIDATION = ("val", "valid", "validation", "dev")
+_TEST = ("test", "testing", "query")
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    training: Mask
+    test: Mask
+
+
+@dataclass(frozen=True)
+class Design:
+    """Splits whose queries are scored together."""
+
+    name: str
+    splits: list[Split]
+    train_share: float | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def designs(cohort: Cohort, protocol: Protocol) -> list[Design]:
+    if cohort.given_split:
+        made = [_given(cohort, cohort.given_split)]
+    elif protocol.shares:
+        trials = protocol.trials or DEFAULT_SHARE_TRIALS
+        made = [_at_share(cohort, share, trials, protocol.seed) for share in protocol.shares]
+    else:
+        made = [_folds(cohort, protocol.folds or DEFAULT_FOLDS, protocol.trials or 1, protocol.seed)]
+    for design in made:
+        for split in design.splits:
+            _check(cohort, split, design)
+    return made
+
+
+def queries(cohort: Cohort, design: Design, most: int, seed: int) -> list[Ints]:
+    """The labelled test rows of each split; above `most` in all, the same share of each, at random."""
+    labelled, random = cohort.findings.labelled, np.random.default_rng(seed)
+    tests = [labelled[split.test[labelled]] for split in design.splits]
+    total = sum(map(len, tests))
+    return [np.sort(random.permutation(rows)[: max(1, len(rows) * most // total)]) for rows in tests]
+
+
+def _folds(cohort: Cohort, folds: int, trials: int, seed: int) -> Design:
+    if (count := len(np.unique(cohort.groups[cohort.findings.labelled]))) < folds:
+        raise EvaluationError(
+            f"{folds} folds need {folds} separate patients or groups with labels, and there are only "
+            f"{count}; label more, or lower --folds."
+        )
+    splits = []
+    for trial in range(trials):
+        fold_of = _places(cohort, np.random.default_rng([seed, trial])) % folds
+        prefix = f"trial {trial}, " if trials > 1 else ""
+        splits += [Split(f"{prefix}fold {fold}", fold_of != fold, fold_of == fold) for fold in range(folds)]
+    return Design(f"{folds}-fold cross-validation" + (f", {trials} times" if trials > 1 else ""), splits)
+
+
+def _at_share(cohort: Cohort, share: float, trials: int, seed: int) -> Design:
+    splits = []
+    for trial in range(trials):
+        random = np.random.default_rng([seed, trial])
+        training = (_places(cohort, random) * share + random.random()) % 1 < share
+        splits.append(Split(f"trial {trial}", training, ~training))
+    return Design(f"{share * 100:g}% for training, {trials} trial{'s' * (trials > 1)}", splits, share)
+
+
+def _places(cohort: Cohort, random: np.random.Generator) -> Ints:
+    """Each image's group's place in a line that is sorted by diagnosis, and otherwise shuffled.
+
+    Dealing from that line stratifies. A group with several diagnoses stands with its rarest. (scikit-learn's
+    StratifiedGroupKFold needs groups x diagnoses of memory, and refuses diagnoses that are all rare.)
+    """
+    findings, count = cohort.findings, int(cohort.groups.max()) + 1
+    groups, classes = np.unique([cohort.groups[findings.rows], findings.classes], axis=1)
+    rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
+    strata = np.full(count, len(findings.names))
+    np.minimum.at(strata, groups, rarity[classes])
+    return np.argsort(np.lexsort((random.random(count), strata)))[cohort.groups]
+
+
+def _given(cohort: Cohort, column: Findings) -> Design:
+    values = np.full(len(cohort.groups), "", object)
+    values[column.rows] = np.array([name.strip().lower() for name in column.names], object)[column.classes]
+    splits, notes = [], []
+    if missing := int((values == "").sum()):
+        notes.append(f"Images that the split column does not place were left out: {missing:,}.")
+    withheld = np.zeros(len(values), bool)
+    for split in _sides(values):
+        leaking = split.training & np.isin(cohort.groups, cohort.groups[split.test])
+        splits.append(Split(split.name, split.training & ~leaking, split.test))
+        withheld |= leaking
+    if withheld.any():
+        notes.append(
+            f"The given split puts {len(np.unique(cohort.groups[withheld])):,} of the patients or groups on "
+            f"both sides. Their images ({withheld.sum():,}) were left out of training where they are tested."
+        )
+    return Design("Given split" if len(splits) == 1 else f"{len(splits)} given folds", splits, notes=notes)
+
+
+def _sides(values: NDArray[np.object_]) -> list[Split]:
+    names = set(values.tolist()) - {""}
+    if names <= {*_TRAINING, *_VALIDATION, *_TEST}:
+        test = np.isin(values, _TEST if names & {*_TEST} else _VALIDATION)
+        return [Split("test", (values != "") & ~test, test)]
+    if len(names) > MOST_FOLDS or not all(re.fullmatch(r"\d{1,9}(\.0)?", name) for name in names):
+        raise EvaluationError(
+            f"The split column must hold at most {MOST_FOLDS} fold numbers, or the words train, validation "
+            "and test; to keep other values apart, give it as --group-column."
+        )
+    folds = np.array([int(float(value or -1)) for value in values])
+    return [Split(f"fold {n}", (folds >= 0) & (folds != n), folds == n) for n in np.unique(folds[folds >= 0])]
+
+
+def _check(cohort: Cohort, split: Split, design: Design) -> None:
+    labelled = cohort.findings.labelled
+    if len(np.unique(cohort.patients[labelled[split.training[labelled]]])) < 2:
+        lack = "fewer than two labelled patients to train on"
+    elif not split.test[labelled].any():
+        lack = "no labelled image to test"
+    else:
+        return
+    raise EvaluationError(
+        f"With every patient and group on one side, '{design.name}' leaves {lack} ({split.name}); "
+        "label more patients, or split them another way."
+    )
