@@ -1,0 +1,167 @@
+"""Times the `medalike` command from outside, beside the plain script, and prints each figure with its target.
+
+    python3 -m venv ../peer && ../peer/bin/pip install -r benchmarks/peer-requirements.txt
+    uv run python benchmarks/speed.py --peer-python ../peer/bin/python
+
+Run it on an idle machine. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import csv
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import psutil
+from diagnosis_sets import DATA, NAMES, rows_of
+from PIL import Image, ImageOps
+
+MEDALIKE = Path(sys.executable).with_name("medalike")
+DICOM_QUERY = DATA / "dicom-series/images/ct_chest/1-03.dcm"
+POLL_SECONDS = 0.2
+# Each side chooses its own threads, as it would for a user.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+class Report:
+    def __init__(self):
+        self.missed = False
+
+    def line(self, what, value, unit, *, most=None, least=None):
+        target = ""
+        if most or least:
+            met = value <= most if most else value >= least
+            self.missed |= not met
+            target = f"at most {most}" if most else f"at least {least}"
+            target = f"{target:14}{'met' if met else 'MISSED'}"
+        print(f"{what:62}{value:8.2f} {unit:10}{target}".rstrip(), flush=True)
+
+
+def tree_bytes(pid):
+    """Resident memory summed over a process and its descendants; shared pages count in each."""
+    total = 0
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.Error):
+                total += member.memory_info().rss
+    return total
+
+
+def run(*command, watch_memory=False):
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start, peak = time.perf_counter(), 0
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=ENVIRONMENT)
+        while watch_memory and process.poll() is None:
+            peak = max(peak, tree_bytes(process.pid))
+            time.sleep(POLL_SECONDS)
+        status = process.wait()
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            raise SystemExit(f"{command[0]} {command[1]} failed:\n{errors.read()}")
+        return Run(seconds, peak, output.read())
+
+
+def median_seconds(repeats, *command):
+    return median(run(*command).seconds for _ in range(repeats))
+
+
+def shuffled_cases():
+    cases = [
+        (row["path"], f"{name} {row['label']}", f"{name} {row['group']}")
+        for name in NAMES
+        for row in rows_of(name)
+    ]
+    random.Random(0).shuffle(cases)
+    return cases
+
+
+def lay_out(cases, numbers, folder):
+    """Copies cases to `folder` with a label table. Past the last case, mirrored copies make up the number."""
+    folder.mkdir()
+    table = folder.with_suffix(".csv")
+    with table.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["path", "label", "patient_id"])
+        for number in numbers:
+            path, label, patient = cases[number % len(cases)]
+            copy = folder / f"{number:05}{path.suffix}"
+            if number < len(cases):
+                shutil.copyfile(path, copy)
+            else:
+                ImageOps.mirror(Image.open(path)).save(copy, quality=90)
+            writer.writerow([copy, label, patient])
+    return folder, "--labels", table
+
+
+def measure(options, work, report):
+    (query, *_), *cases = shuffled_cases()
+    if not options.peer_images <= options.images < options.archive_images <= 2 * len(cases):
+        raise SystemExit(f"Give --peer-images <= --images < --archive-images <= {2 * len(cases)}.")
+    archive = "-a", work / "archive"
+    run(MEDALIKE, "index", query, "-a", work / "warm-up")  # downloads the model and builds its graph, once
+    report.line("--help", median_seconds(options.repeats, MEDALIKE, "--help"), "s", most=0.3)
+
+    first = lay_out(cases, range(options.images), work / "first")
+    sample = sorted(first[0].iterdir())[: options.peer_images]
+    script = Path(__file__).with_name("plain_script.py")
+    peer = json.loads(run(options.peer_python, script, "time", *sample).output)
+    what = f"plain script, {len(sample):,} of the files, {peer['threads']} threads, no start-up"
+    report.line(what, peer["images_a_second"], "images/s")
+    indexed = run(MEDALIKE, "index", *first, *archive, "--json", watch_memory=True)
+    images = json.loads(indexed.output)["images"]
+    report.line(f"index, the whole command, {images:,} images", images / indexed.seconds, "images/s")
+    report.line(
+        "  against the plain script", images / indexed.seconds / peer["images_a_second"], "x", least=3
+    )
+    report.line("  peak memory of all its processes", indexed.peak_bytes / 1e9, "GB", most=1.5)
+
+    rest = lay_out(cases, range(options.images, options.archive_images), work / "rest")
+    grown = run(MEDALIKE, "index", *rest, *archive, watch_memory=True)
+    status = json.loads(run(MEDALIKE, "status", *archive, "--json").output)
+    size = f"{status['images']:,} images"
+    report.line(f"index, growing to {size}: peak memory", grown.peak_bytes / 1e9, "GB", most=1.5)
+    size += f" ({status['labelled']:,} labelled)"
+    report.line(f"first search of {size}", run(MEDALIKE, "search", query, *archive).seconds, "s", most=1.5)
+    for kind, file in (("JPEG", query), ("DICOM", DICOM_QUERY)):
+        seconds = median_seconds(options.repeats, MEDALIKE, "search", file, *archive)
+        report.line(f"search in a new process, {kind} query", seconds, "s", most=1.5)
+    report.line(
+        "rescan with nothing changed", median_seconds(options.repeats, MEDALIKE, "index", *archive), "s"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--peer-python", required=True, metavar="PATH", help="the peer's interpreter")
+    parser.add_argument("--images", type=int, default=3000, help="images in the timed index")
+    parser.add_argument("--peer-images", type=int, default=300, help="how many of them the peer times")
+    parser.add_argument("--archive-images", type=int, default=10_000, help="images in the searched archive")
+    parser.add_argument("--repeats", type=int, default=5, help="runs of a short command; the median counts")
+    options, report = parser.parse_args(), Report()
+    print(f"{os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}; medians of {options.repeats} runs")
+    with tempfile.TemporaryDirectory() as work:
+        measure(options, Path(work), report)
+    sys.exit(report.missed)
+
+
+if __name__ == "__main__":
+    main()
