@@ -1,0 +1,45 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic_pictures import blobs
+
+from medalike.encoders.graph import build_graph
+from medalike.encoders.network import DEPTHS, SIDE, load_network
+from medalike.encoders.runtime import open_session
+from medalike.encoders.weights import PUBLISHED
+
+SMALL = PUBLISHED["dinov2-small"]
+REFERENCE = json.loads(Path(__file__).with_name("transformers_reference.json").read_text())
+"""Written by benchmarks/transformers_reference.py."""
+
+
+def run(side, depths, products):
+    session = open_session(build_graph(SMALL, side, depths, products))
+    return np.concatenate(session.run(None, {"pixels": blobs(side)}))
+
+
+def cosines(one, other):
+    return (one * other).sum(axis=-1) / np.linalg.norm(one, axis=-1) / np.linalg.norm(other, axis=-1)
+
+
+@pytest.mark.parametrize("side", [224, 168])
+def test_float32_gives_the_hidden_states_of_transformers(side):
+    case = REFERENCE["cases"][str(side)]
+    tokens = run(side, [layer / 12 for layer in case["layers"]], "float32")
+    assert tokens.shape == (len(case["layers"]), 1 + (side // 14) ** 2, 384)
+    found = tokens[:, REFERENCE["tokens"]][:, :, REFERENCE["channels"]]
+    np.testing.assert_allclose(found, case["values"], atol=1e-3)
+
+
+def test_eight_bit_tokens_are_close_to_float32():
+    exact, quantised = (load_network(SMALL, numbers).tokens(blobs(SIDE)) for numbers in ("float32", "int8"))
+    assert not np.array_equal(exact, quantised)
+    assert cosines(exact, quantised).mean() > 0.99
+    assert cosines(exact, quantised).min() > 0.9
+
+
+def test_unsigned_weights_are_close_to_float32():
+    exact = load_network(SMALL, "float32").tokens(blobs(SIDE))
+    assert cosines(exact, run(SIDE, DEPTHS, "uint8")[:, 1:]).mean() > 0.99

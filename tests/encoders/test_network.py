@@ -1,0 +1,75 @@
+"""The cache of graphs, and the check of eight-bit arithmetic on this processor."""
+
+import numpy as np
+import pytest
+from synthetic_pictures import blobs
+
+from medalike.encoders import graph, network
+from medalike.encoders.weights import PUBLISHED
+from medalike.errors import MethodError
+
+SMALL = PUBLISHED["dinov2-small"]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A cache that holds both eight-bit graphs."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MEDALIKE_CACHE", str(folder))
+        for products in ("int8", "uint8"):
+            network._cached(SMALL, products)
+    return folder
+
+
+@pytest.fixture
+def cache(built, tmp_path, monkeypatch):
+    """A copy of that cache, in a process that has loaded nothing and can build nothing."""
+    for path in built.iterdir():
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    monkeypatch.setenv("MEDALIKE_CACHE", str(tmp_path))
+    monkeypatch.setattr(network, "_loaded", {})
+    monkeypatch.delattr(graph, "build_graph")
+    return tmp_path
+
+
+def disagree(cache, products):
+    """As on a processor that computes this graph wrongly."""
+    [path] = cache.glob(f"*-{products}-*.npy")
+    np.save(path, np.load(path)[::-1])
+
+
+def test_a_cached_graph_is_loaded_once_and_not_built_again(cache):
+    assert network.load_network(SMALL, "int8") is network.load_network(SMALL, "int8")
+
+
+def test_unsigned_weights_take_over_when_signed_ones_disagree(cache, monkeypatch):
+    disagree(cache, "int8")
+    opened, open_session = {}, network.open_session
+    monkeypatch.setattr(network, "open_session", lambda path: opened.setdefault(path, open_session(path)))
+    loaded = network.load_network(SMALL, "int8")
+    [unsigned] = cache.glob("*-uint8-*.onnx")
+    assert loaded._session is opened[unsigned]
+    assert np.isfinite(loaded.tokens(blobs(network.SIDE))).all()
+
+
+def test_eight_bits_are_refused_when_neither_kind_agrees(cache):
+    disagree(cache, "int8")
+    disagree(cache, "uint8")
+    with pytest.raises(MethodError, match=r"wrong vectors on this processor.*numbers=float32"):
+        network.load_network(SMALL, "int8")
+
+
+def test_a_damaged_graph_is_named(cache):
+    [path] = cache.glob("*-int8-*.onnx")
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(MethodError, match=f"{path.name} does not load; delete it"):
+        network.load_network(SMALL, "int8")
+
+
+def test_a_cache_that_cannot_be_written_says_how_to_move_it(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MEDALIKE_CACHE", str(tmp_path / "file" / "cache"))
+    monkeypatch.setattr(network, "_loaded", {})
+    with pytest.raises(MethodError, match="set MEDALIKE_CACHE"):
+        network.load_network(SMALL, "int8")
