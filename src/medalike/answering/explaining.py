@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from medalike.answering import queries
 from medalike.answering.choice import Choice, choose
 from medalike.answering.fitted import described, fit_to_archive
@@ -43,7 +46,8 @@ def explain(
     matches = [] if hit is None else _matches(descriptor, picture, _picture(database, hit, None))
     descriptor.prepare()
     descriptor.vector(picture)  # a faulty descriptor is reported here as it is by `index`
-    stages = [Stage.of_image("The picture", picture), *descriptor.stages(picture)]
+    as_displayed = np.asarray(Image.fromarray(picture).convert("RGB"))  # grey would be stretched
+    stages = [Stage.of_image("The picture", as_displayed), *descriptor.stages(picture)]
     messages = []
     if choice.method.selector:
         columns = _chosen_columns(database, choice) if database else None
