@@ -1,0 +1,23 @@
+"""pyproject.toml and constraints.txt agree."""
+
+import tomllib
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+NEEDED = PROJECT["project"]["dependencies"]
+
+
+def test_every_dependency_has_a_lower_bound():
+    assert [text for text in NEEDED if ">=" not in text] == []
+
+
+def test_ci_pins_every_dependency_within_its_range():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    declared = NEEDED + PROJECT["dependency-groups"]["dev"] + PROJECT["build-system"]["requires"]
+    for requirement in map(Requirement, declared):
+        assert pins[canonicalize_name(requirement.name)] in requirement.specifier, requirement
