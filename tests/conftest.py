@@ -1,6 +1,11 @@
-import pytest
-from hypothesis import settings
+import shutil
+import sys
+from types import SimpleNamespace
 
+import pytest
+from archives import CANARIES, write_png, write_table
+from dicom_files import item, phantom, write_dicom
+from hypothesis import settings
 from shared_data import require_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -10,3 +15,72 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def data():
     return require_data()
+
+
+@pytest.fixture
+def archive(tmp_path):
+    """An empty archive."""
+    from medalike import Archive
+
+    with Archive.open(tmp_path / "archive", create=True) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def clinic(tmp_path_factory):
+    """An archive of the default method, to be read only.
+
+    Patient n of 12 has the slices pn-0 and pn-1, is 30 + 5n years old, and has a cyst and a CT if n is even,
+    or else a mass and an MR. `canary` and `photo` have no label, and `stranger` is not stored.
+    """
+    from medalike import Archive, TableOptions
+
+    root = tmp_path_factory.mktemp("clinic")
+    images, rows = root / "images", [("path", "label", "age")]
+    for n in range(12):
+        for part in range(2):
+            write_dicom(
+                images / f"p{n}-{part}.dcm",
+                phantom(2 * n + part),
+                PatientID=f"P{n}",
+                AccessionNumber=f"A{n}",
+                StudyInstanceUID=f"1.2.{n}",
+                SeriesInstanceUID=f"1.2.{n}.1",
+                StudyDate=f"2024{n + 1:02}15",
+                Modality="MR" if n % 2 else "CT",
+                BodyPartExamined="HEAD" if n < 4 else "CHEST",
+            )
+            rows.append((f"images/p{n}-{part}.dcm", "mass" if n % 2 else "cyst", 30 + 5 * n))
+    write_dicom(images / "canary.dcm", phantom(50), OtherPatientIDsSequence=[item(**CANARIES)], **CANARIES)
+    write_png(images / "photo.png", 51)
+    (images / "readme.txt").write_text("No image.")
+    table = write_table(root / "labels.csv", *rows)
+    with Archive.open(root / "archive", create=True) as opened:
+        opened.index(images, labels=table, table=TableOptions(keep=["age"]), workers=1)
+    return SimpleNamespace(
+        folder=root / "archive", images=images, stranger=write_png(root / "stranger.png", 99)
+    )
+
+
+@pytest.fixture
+def clinic_copy(clinic, tmp_path):
+    """The folder of a copy of the clinic's archive, which a test may change."""
+    return shutil.copytree(clinic.folder, tmp_path / "copy")
+
+
+@pytest.fixture
+def medalike(monkeypatch, capfd, tmp_path):
+    """Runs the command in this process, in `tmp_path`. The result has `code`, `out` and `err`."""
+    from medalike.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MEDALIKE_ARCHIVE", raising=False)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["medalike", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        out, err = capfd.readouterr()
+        return SimpleNamespace(code=ending.value.code, out=out, err=err)
+
+    return run

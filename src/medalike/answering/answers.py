@@ -8,7 +8,7 @@ from functools import cache
 
 from medalike.answering import queries
 from medalike.answering.fitted import Fitted
-from medalike.errors import ImageError, QueryError
+from medalike.errors import ImageError, MethodError, QueryError
 from medalike.records import Answer, Case, Diagnosis, FailedQuery, Hit
 from medalike.search import Result, Scope
 from medalike.search.retriever import LISTED_DIAGNOSES
@@ -42,6 +42,8 @@ def answer_all(
     allowed = matching(database, request.where, fitted.images) if request.where else None
     scope = Scope(k=request.k, allowed=allowed, same_patient=request.same_patient, visual=request.visual)
     descriptor = fitted.retriever.method.descriptor
+    if not all(map(queries.is_stored_id, texts)):
+        descriptor.prepare()  # a missing model fails the search once, not each query
     answerer = _Answerer(database, fitted, scope)
     readers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS))
     try:
@@ -56,7 +58,7 @@ def answer_all(
                     query = queries.of_file(database, fitted, files[text].result(), request.patient)
                 else:
                     query = queries.of_stored(database, fitted, text, request.frame, request.patient)
-            except (ImageError, QueryError) as error:
+            except (ImageError, MethodError, QueryError) as error:
                 yield FailedQuery(text, str(error))
             else:
                 yield answerer.answer(text, fitted.retriever.search(query, scope))

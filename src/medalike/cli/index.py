@@ -1,5 +1,6 @@
 """`medalike index`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ from typer import Argument, Exit, Option
 from medalike.cli import options
 
 if TYPE_CHECKING:
+    from medalike.labels import TableOptions
     from medalike.records import IndexReport
 
 _INTERRUPTED = 130
@@ -48,7 +50,9 @@ def index(
     from medalike import Archive, TableOptions
     from medalike.cli import terminal
     from medalike.errors import TableError
+    from medalike.indexing.plan import check_labels
     from medalike.sources.folders import resolve
+    from medalike.store.database import FILE_NAME
 
     table = TableOptions(
         key=key,
@@ -62,8 +66,11 @@ def index(
     )
     if labels is None and table != TableOptions():
         raise TableError("Options for a label table were given without one; add --labels TABLE.")
-    roots = [resolve(source) for source in sources or ()]  # before a mistyped one leaves an empty archive
+    check_labels(bool(labels), labels_from_folders)
+    roots = [resolve(source) for source in sources or ()]
     try:
+        if roots and not os.path.lexists(archive.expanduser() / FILE_NAME):
+            _rehearse(labels, table, method, encoder)
         with Archive.open(archive, create=bool(roots)) as opened, terminal.progress() as on_progress:
             report = opened.index(
                 *roots,
@@ -85,6 +92,20 @@ def index(
         terminal.show(_totals(report))
         for message in report.messages:
             terminal.tell(message)
+
+
+def _rehearse(
+    labels: Path | None, table: "TableOptions", methods: list[str] | None, encoder: str | None
+) -> None:
+    """Fails where the run would, before that leaves an empty archive behind."""
+    from medalike.answering.choice import choose
+    from medalike.labels import read_table
+    from medalike.methods import DEFAULT_METHOD
+
+    if labels:
+        read_table(labels, table)
+    for method in methods or [DEFAULT_METHOD]:
+        choose(None, method, encoder).method.descriptor.prepare()
 
 
 def _totals(report: "IndexReport") -> str:

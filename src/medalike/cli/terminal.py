@@ -85,8 +85,7 @@ def progress() -> Iterator[Callable[[Progress], None]]:
 
 
 def _print(console: "Console", text: str, style: str) -> None:
-    indent = " " * (len(text) - len(text.lstrip(" ")))
-    console.print(indent + printable(text), style=style, markup=False, emoji=False, soft_wrap=True)
+    console.print(printable(text), style=style, markup=False, emoji=False, soft_wrap=True)
 
 
 def _console(*, stderr: bool) -> "Console":

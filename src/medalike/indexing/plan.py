@@ -28,9 +28,13 @@ class Plan:
     on_progress: Callable[[Progress], object]
 
 
-def index(database: Database, plan: Plan) -> IndexReport:
-    if plan.table and plan.labels_from_folders:
+def check_labels(from_table: bool, from_folders: bool) -> None:
+    if from_table and from_folders:
         raise TableError("Labels can come from a table or from folders, not both at once; choose one.")
+
+
+def index(database: Database, plan: Plan) -> IndexReport:
+    check_labels(bool(plan.table), plan.labels_from_folders)
     roots, offline = _roots(database, plan)
     names = plan.methods or default_names(database, plan.encoder)
     choices = [choose(database, name, plan.encoder) for name in names]

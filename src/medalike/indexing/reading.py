@@ -4,16 +4,19 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from medalike.descriptors import Descriptor
-from medalike.errors import ImageError, UnreachableImageError
+from medalike.errors import ImageError, MethodError, UnreachableImageError
 from medalike.imaging import ImageFile, open_image, shrink
+from medalike.sources.folders import modified
 from medalike.store.entries import PREVIEW_SIDE, FileEntry, ImageEntry, Location, SkippedEntry
 
 Entry = FileEntry | SkippedEntry
 
 _PREVIEW_QUALITY = 85
+_ORDINARY_PICTURE = np.add.outer(np.arange(128), np.arange(128)).astype(np.uint8)
 
 
 def read_files(locations: Sequence[Location], descriptors: Sequence[Descriptor]) -> list[Entry]:
@@ -29,9 +32,16 @@ def _read_file(location: Location, descriptors: Sequence[Descriptor]) -> Entry:
         status = path.stat()
     except ImageError as error:
         return SkippedEntry(location, str(error), may_pass=isinstance(error, UnreachableImageError))
-    except FileNotFoundError:
+    except MethodError as error:
+        # A method that fails on any picture stops the run here, rather than skip every file.
+        for descriptor in descriptors:
+            descriptor.vector(_ORDINARY_PICTURE)
+        return SkippedEntry(location, str(error), may_pass=True)
+    except MemoryError:
+        return SkippedEntry(location, "The memory ran out; index again with fewer --workers.", may_pass=True)
+    except OSError:
         status = None
-    if not status or (status.st_size, status.st_mtime_ns) != (location.size, location.modified):
+    if not status or (status.st_size, modified(status)) != (location.size, location.modified):
         return SkippedEntry(
             location, "The file changed while it was being indexed; index again.", may_pass=True
         )

@@ -28,12 +28,12 @@ def run(database: Database, job: Job) -> IndexReport:
     with database.writing():
         scan = _scan(database, job)
         report.unchanged = scan.count_unchanged()
-        report.missing = sum(scan.settle(root) for root in job.roots)
         total, kept_before = scan.count_to_read(), files.drop_overwritten(database)
     if total:
         with database.explaining():
             _read(database, job, scan, total, report)
     with database.writing():
+        report.missing = scan.settle(job.roots)
         report.skipped = scan.count_skipped()
         if (lost := files.drop_overwritten(database) - kept_before) > 0:
             report.messages.append(

@@ -8,6 +8,8 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
 from typing import Self
 
 import loky
@@ -70,7 +72,8 @@ class Workers:
     def _submit(self, batch: list[Location]) -> Future[list[Entry]]:
         future: Future[list[Entry]] = Future()
         try:
-            future = self._executor.submit(read_files, batch, self._descriptors)
+            with _interrupts_held():
+                future = self._executor.submit(read_files, batch, self._descriptors)
         except BrokenExecutor as error:
             future.set_exception(error)
         return future
@@ -92,7 +95,9 @@ class Workers:
         self._executor.shutdown(kill_workers=True)
         self._executor = self._start()
         try:
-            self._executor.submit(_prepare, self._descriptors).result()
+            with _interrupts_held():
+                prepared = self._executor.submit(_prepare, self._descriptors)
+            prepared.result()
         except BrokenExecutor:
             raise MedalikeError(
                 "Worker processes die before they read a file; free some memory, or give fewer --workers."
@@ -108,6 +113,20 @@ def _batches(locations: Iterable[Location], most_files: int) -> Iterator[list[Lo
             batch = []
     if batch:
         yield batch
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Workers that start meanwhile inherit this, so Ctrl-C cannot hit them before they have settled in."""
+    if os.name != "posix":
+        yield
+        return
+    resource_tracker.ensure_running()  # its first start would let the signal through again
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _prepare(descriptors: Sequence[Descriptor]) -> None:

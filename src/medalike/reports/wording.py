@@ -1,11 +1,13 @@
 """Phrases that the terminal and the contact sheet share."""
 
+import re
+
 from medalike.records import Answer
 
 
 def printable(text: str) -> str:
     """Users' text on one line, without the control characters that would steer a terminal."""
-    return "".join(each if each.isprintable() else "?" for each in " ".join(text.split()))
+    return "".join(each if each.isprintable() else "?" for each in re.sub(r"[^\S ]+", " ", text))
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

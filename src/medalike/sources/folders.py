@@ -3,13 +3,14 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from medalike.errors import SourceError
 
 _ARCHIVE_MARK = "archive.sqlite"
-_ARCHIVE_FILES = ("archive.sqlite", "writer.lock", "derived")
+_ARCHIVE_FILES = {_ARCHIVE_MARK, f"{_ARCHIVE_MARK}-wal", f"{_ARCHIVE_MARK}-shm", "writer.lock", "derived"}
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle", "#snapshot", "System Volume Information"}
 
 
@@ -32,17 +33,22 @@ def resolve(source: str | os.PathLike[str]) -> str:
     return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
 
 
+def modified(status: os.stat_result) -> int:
+    """A file's time, in 64 bits: Windows shares date some files to 1601, which would not fit."""
+    return status.st_mtime_ns % 2**63
+
+
 def walk(root: str) -> Iterator[Found]:
-    """Every file under `root`, in order of name. Links are followed, but not in a circle."""
-    waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [(root, frozenset())]
+    """Every file under `root`, in order of name. Links are followed, unless they lead back or above it."""
+    waiting = [(root, frozenset(_folders_above(root)))]
     while waiting:
         path, ancestors = waiting.pop()
         try:
             status = os.stat(path)  # noqa: PTH116 - a Path for each file would double a rescan's time
             identity = status.st_dev, status.st_ino
             if not stat.S_ISDIR(status.st_mode):
-                yield Found(path, status.st_size, status.st_mtime_ns)
-            elif ancestors and _is_hidden(Path(path).name):
+                yield Found(path, status.st_size, modified(status))
+            elif path != root and _is_hidden(Path(path).name):
                 yield Found(
                     path, problem="This is a hidden or system folder; to index it, name it as a source."
                 )
@@ -55,6 +61,12 @@ def walk(root: str) -> Iterator[Found]:
             )
 
 
+def _folders_above(root: str) -> Iterator[tuple[int, int]]:
+    with suppress(OSError):
+        for status in map(os.stat, Path(os.path.realpath(root)).parents):
+            yield status.st_dev, status.st_ino
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
@@ -62,6 +74,4 @@ def _is_hidden(name: str) -> bool:
 def _names(folder: str) -> list[str]:
     """Last first, and without an archive's own files."""
     names = sorted(os.listdir(folder), reverse=True)  # noqa: PTH208
-    return (
-        [name for name in names if not name.startswith(_ARCHIVE_FILES)] if _ARCHIVE_MARK in names else names
-    )
+    return [name for name in names if name not in _ARCHIVE_FILES] if _ARCHIVE_MARK in names else names

@@ -37,7 +37,11 @@ class Database:
                         f"There is no archive at {folder}; make one with 'medalike index', or give -a DIR."
                     )
                 self._create()
-            self._connect()
+            try:
+                self._connect()
+            except BaseException:
+                self.close()
+                raise
 
     def close(self) -> None:
         while self._connections:

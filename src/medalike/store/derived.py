@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
-from zipfile import BadZipFile
+from urllib.parse import quote
 
 import numpy as np
 
 from medalike.arrays import Arrays, Floats
 
 FOLDER_NAME = "derived"
-_UNREADABLE = (OSError, ValueError, EOFError, BadZipFile)
 
 
 class Derived:
@@ -23,8 +22,9 @@ class Derived:
         self._folder = archive / FOLDER_NAME / method_key
 
     def arrays(self, name: str, revision: str, make: Callable[[], Arrays]) -> Arrays:
-        path = self._folder / f"{name}-{revision}.npz"
-        with suppress(*_UNREADABLE), path.open("rb") as file:
+        path = self._path(name, revision, "npz")
+        # NumPy and zipfile raise errors of many kinds on a damaged file, and the cure is the same.
+        with suppress(Exception), path.open("rb") as file:
             return dict(np.load(file, allow_pickle=False))
         arrays = make()
         with suppress(OSError):
@@ -33,7 +33,7 @@ class Derived:
 
     def matrix(self, name: str, revision: str, rows: int, make: Callable[[], Iterable[Floats]]) -> Floats:
         """A memory-mapped float32 matrix, written in the pieces that `make` gives."""
-        path = self._folder / f"{name}-{revision}.npy"
+        path = self._path(name, revision, "npy")
 
         def write(file: BinaryIO) -> None:
             for number, piece in enumerate(make()):
@@ -42,12 +42,17 @@ class Derived:
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(piece.astype("<f4").tobytes())
 
-        with suppress(*_UNREADABLE):
-            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        with suppress(Exception):
+            if len(matrix := np.load(path, mmap_mode="r", allow_pickle=False)) == rows:
+                return np.asarray(matrix)
         with suppress(OSError):
             self._save(path, write)
             return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
         return np.concatenate(list(make()))
+
+    def _path(self, name: str, revision: str, suffix: str) -> Path:
+        # The revision comes from the archive, which may be someone else's.
+        return self._folder / f"{name}-{quote(revision, safe='')}.{suffix}"
 
     def _save(self, path: Path, write: Callable[[BinaryIO], None]) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

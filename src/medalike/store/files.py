@@ -9,6 +9,18 @@ from medalike.store.database import Database
 from medalike.store.entries import FileEntry, ImageEntry, Location, SkippedEntry, public_id
 from medalike.store.spaces import revise_spaces
 
+# The images of a file that have a label or a patient which no visible image with their pixels has.
+_SOLE_BEARER = """
+    SELECT 1 FROM images old JOIN labels ON level = 'image' AND target = old.id
+    WHERE old.file = files.id AND (field, value) NOT IN (
+        SELECT field, value FROM images new JOIN locations USING (file)
+        CROSS JOIN labels ON level = 'image' AND target = new.id WHERE new.pixel_hash = old.pixel_hash)
+    UNION ALL
+    SELECT 1 FROM images old JOIN stated_patients ON image = old.id
+    WHERE old.file = files.id AND patient NOT IN (
+        SELECT patient FROM images new JOIN locations USING (file)
+        CROSS JOIN stated_patients ON image = new.id WHERE new.pixel_hash = old.pixel_hash)"""
+
 
 def store_file(database: Database, entry: FileEntry, spaces: Sequence[int]) -> int:
     """Returns the number of images that are new. A copy of a stored file adds only its location."""
@@ -53,10 +65,10 @@ def store_skipped(database: Database, entry: SkippedEntry) -> None:
 def drop_overwritten(database: Database) -> int:
     """Deletes the files that lie nowhere any more, and counts those kept for their labels' sake."""
     unplaced = "NOT EXISTS (SELECT 1 FROM locations WHERE file = files.id)"
-    labelled = """(
-        EXISTS (SELECT 1 FROM images JOIN labels ON level = 'image' AND target = id WHERE file = files.id)
-        OR EXISTS (SELECT 1 FROM images JOIN stated_patients ON image = images.id WHERE file = files.id))"""
-    if database.execute(f"DELETE FROM files WHERE {unplaced} AND NOT {labelled}").rowcount:
+    spent = f"SELECT id FROM files WHERE {unplaced} AND NOT EXISTS ({_SOLE_BEARER})"
+    images = f"SELECT id FROM images WHERE file IN ({spent})"
+    database.execute(f"DELETE FROM labels WHERE level = 'image' AND target IN ({images})")
+    if database.execute(f"DELETE FROM files WHERE id IN ({spent})").rowcount:
         for table, level, child in (("series", "series", "files"), ("studies", "study", "series")):
             database.execute(
                 f"DELETE FROM {table} WHERE id NOT IN (SELECT {level} FROM {child}) "
@@ -104,10 +116,6 @@ def _inherit_labels(database: Database, earlier: int, file: int) -> None:
     database.execute_many(
         "INSERT OR IGNORE INTO stated_patients SELECT ?, patient FROM stated_patients WHERE image = ?", heirs
     )
-    if database.value("SELECT count(*) FROM locations WHERE file = ?", earlier) == 1:
-        handed_on = [(old,) for _, old in heirs]
-        database.execute_many("DELETE FROM labels WHERE level = 'image' AND target = ?", handed_on)
-        database.execute_many("DELETE FROM stated_patients WHERE image = ?", handed_on)
 
 
 def _series_row(database: Database, header: Header) -> int:

@@ -78,13 +78,24 @@ def kin_of_file(
             query = f"SELECT image FROM {table} JOIN lineage ON {level} = {table}.id WHERE uid = ?"
             same_patient += database.column(query, uid)
     same_patient += images_of_patient(database, identities.from_header(header.patient_id), header.issuer)
-    copies = [copy for pixels in pixel_hashes for copy in _with_pixels(database, pixels)]
-    return Kin(same_patient + ([] if is_generic else copies), copies)
+    copies: list[int] = []
+    for pixels in pixel_hashes:
+        alike = _with_pixels(database, pixels)
+        copies += alike
+        if not is_generic and not _are_stock(database, alike):
+            same_patient += alike
+    return Kin(same_patient, copies)
 
 
 def kin_of_image(database: Database, image: int) -> Kin:
+    namesakes = database.column(
+        "SELECT other.id FROM owners JOIN patients own ON own.id = patient JOIN patients other USING (key) "
+        "WHERE image = ? AND other.id != own.id AND ? IN (own.issuer, other.issuer)",
+        *(image, identities.hashed(database, "issuer", "")),
+    )
     return Kin(
-        [image], _with_pixels(database, database.value("SELECT pixel_hash FROM images WHERE id = ?", image))
+        [image, *_images_of(database, namesakes)],
+        _with_pixels(database, database.value("SELECT pixel_hash FROM images WHERE id = ?", image)),
     )
 
 
@@ -98,8 +109,17 @@ def images_of_patient(database: Database, patient_id: str, issuer: str = "") -> 
         "SELECT id FROM patients WHERE key = ?1 AND (?2 = ?3 OR issuer IN (?2, ?3))",
         *(key, identities.hashed(database, "issuer", issuer), nobody),
     )
+    return _images_of(database, patients)
+
+
+def _images_of(database: Database, patients: list[int]) -> list[int]:
     query = "SELECT image FROM owners WHERE patient = ?"
     return [image for patient in patients for image in database.column(query, patient)]
+
+
+def _are_stock(database: Database, copies: list[int]) -> bool:
+    owners = {database.value("SELECT min(patient) FROM owners WHERE image = ?", copy) for copy in copies}
+    return len(owners - {None}) > MOST_PATIENTS_A_PICTURE
 
 
 def _with_pixels(database: Database, pixel_hash: bytes) -> list[int]:

@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from medalike.store.database import Database
 from medalike.store.entries import Location
 
 _PAGE = 1000
 _UNDER = "(path = ?1 OR (path > ?2 AND path < ?3))"
+_VANISHED = f"{_UNDER} AND path NOT IN (SELECT path FROM seen)"
 
 
 def sources(database: Database) -> list[str]:
@@ -17,6 +19,11 @@ def sources(database: Database) -> list[str]:
 
 def add_source(database: Database, root: str) -> None:
     database.execute("INSERT OR IGNORE INTO sources VALUES (?)", os.fsencode(root))
+
+
+def _bounds(root: str) -> tuple[bytes, bytes, bytes]:
+    folder = os.fsencode(root.rstrip(os.sep))
+    return os.fsencode(root), folder + os.sep.encode(), folder + bytes([ord(os.sep) + 1])
 
 
 class Scan:
@@ -49,13 +56,25 @@ class Scan:
             last = page[-1][0]
             yield from (Location(os.fsdecode(path), size, modified) for _, path, size, modified in page)
 
-    def settle(self, root: str) -> int:
-        """Forgets vanished files that were never indexed, and counts the indexed ones, which stay."""
-        folder = os.fsencode(root.rstrip(os.sep))
-        bounds = os.fsencode(root), folder + os.sep.encode(), folder + bytes([ord(os.sep) + 1])
-        vanished = f"{_UNDER} AND path NOT IN (SELECT path FROM seen)"
-        self._database.execute(f"DELETE FROM locations WHERE file IS NULL AND {vanished}", *bounds)
-        return int(self._database.value(f"SELECT count(*) FROM locations WHERE {vanished}", *bounds))
+    def settle(self, roots: Sequence[str]) -> int:
+        """Counts the indexed files that have vanished, which stay. To be called once the rest are read.
+
+        A vanished place is forgotten if it held no image, or if its file is elsewhere in that source.
+        """
+        missing, named = 0, set(map(Path, roots))
+        for root in roots:
+            elsewhere = (
+                f"SELECT file FROM locations JOIN seen USING (path) WHERE {_UNDER} AND skipped IS NULL"
+            )
+            self._database.execute(
+                f"DELETE FROM locations WHERE {_VANISHED} AND (file IS NULL OR file IN ({elsewhere}))",
+                *_bounds(root),
+            )
+            if named.isdisjoint(Path(root).parents):
+                missing += self._database.value(
+                    f"SELECT count(*) FROM locations WHERE {_VANISHED}", *_bounds(root)
+                )
+        return missing
 
     def _count(self, condition: str) -> int:
         return int(
