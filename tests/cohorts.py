@@ -1,0 +1,36 @@
+"""Cohorts made of arrays, for evaluations that need no archive."""
+
+import numpy as np
+
+from medalike.evaluation.cohort import Cohort
+from medalike.evaluation.experiment import Run
+from medalike.evaluation.outcomes import Contender
+from medalike.evaluation.protocol import Protocol
+from medalike.evaluation.splits import designs
+from medalike.search import Findings
+
+
+def column(cells):
+    """A cell holds its findings between bars, and is empty where they are unknown."""
+    return Findings.of((row, name) for row, cell in enumerate(cells) for name in cell.split("|") if name)
+
+
+def cohort_of(labels, patients, split=None):
+    rows, patients = np.arange(len(labels)), np.unique(patients, return_inverse=True)[1]
+    return Cohort(
+        images=rows,
+        ids=[str(row) for row in rows],
+        findings=column(labels),
+        patients=patients,
+        groups=patients,
+        pixels=rows,
+        given_split=None if split is None else column(split),
+    )
+
+
+def experiment_on(cohort, vectors, methods, **options):
+    protocol = Protocol(**options)
+    [design] = designs(cohort, protocol)
+    vectors = np.asarray(vectors, np.float32)
+    contenders = [Contender(name, method, vectors.__getitem__) for name, method in methods.items()]
+    return Run(cohort, design, protocol).experiment(contenders, lambda progress: None)

@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from cohorts import cohort_of, experiment_on
+
+from medalike.methods import Standardised, load_method
+
+PLAIN = replace(load_method("firefly"), selector=None)
+
+
+def values(scores):
+    return {key: estimate and estimate.value for key, estimate in scores.metrics.items()}
+
+
+def telling(labels, seed=0):
+    """Vectors from which the findings a, b and c can be read."""
+    marks = np.array([[name in cell for name in "abc"] for cell in labels]).repeat(3, axis=1)
+    return marks + np.random.default_rng(seed).normal(0, 0.03, marks.shape)
+
+
+@pytest.mark.parametrize("name", ["encoder", "dst-gpk", "firefly:selector=mi"])
+def test_shuffled_labels_score_at_chance(name):
+    """A patient's images are near twins, and columns are many: a leak of either kind would score high."""
+    random, patients = np.random.default_rng(0), np.arange(80).repeat(2)
+    vectors = random.normal(size=(80, 300))[patients] + random.normal(0, 0.01, (160, 300))
+    labels = random.permutation(["a", "b"] * 40)[patients]
+    experiment = experiment_on(cohort_of(labels, patients), vectors, {name: load_method(name)}, folds=3, k=1)
+    scored = values(experiment[name])
+    assert scored["unfamiliar"] < 0.1
+    for key in ("accuracy", "precision_at_k", "auroc"):
+        assert scored[key] == pytest.approx(0.5, abs=0.16)
+    leaked = experiment_on(
+        cohort_of(labels, range(160)), vectors, {name: load_method(name)}, folds=3, k=1, visual=True
+    )
+    assert values(leaked[name])["precision_at_k"] > 0.7
+
+
+def test_the_projection_sees_no_test_image():
+    seen = []
+
+    class Watched(Standardised):
+        def fit(self, vectors):
+            seen.append({str(int(row)) for row in vectors[:, 0]})
+            return super().fit(vectors)
+
+    labels = ["a", "b", ""] * 10
+    vectors = np.c_[np.arange(30), telling(labels)]
+    method = replace(PLAIN, projection=Watched())
+    experiment = experiment_on(cohort_of(labels, np.arange(30) // 3), vectors, {"watched": method})
+    for split, training in zip(experiment.splits, seen, strict=True):
+        assert len(training) == 24
+        assert not {int(row) // 3 for row in training} & {int(row) // 3 for row in split.queries}
+
+
+def test_a_worked_example_with_an_unlabelled_hit_and_a_patient_of_two_images():
+    labels, patients = ["a", "a", "", "b", "a", "b", "b", "a"], [0, 0, 1, 2, 3, 4, 5, 6]
+    cohort = cohort_of(labels, patients, ["train"] * 7 + ["test"])
+    experiment = experiment_on(
+        cohort, [[1], [2], [3], [4], [5], [6], [7], [0]], {"plain": PLAIN}, k=3, visual=True
+    )
+    expected = {
+        "precision_at_k": 1 / 3,
+        "recall_at_k": 1 / 2,
+        "map": (1 + 2 / 4) / 2,
+        "unlabelled_hits": 1 / 3,
+    }
+    assert {key: values(experiment["plain"])[key] for key in expected} == pytest.approx(expected, abs=1e-6)
+    [worst] = experiment["plain"].worst
+    assert [(hit.id, hit.relevant) for hit in worst.hits[:4]] == [
+        ("0", True),
+        ("2", False),
+        ("3", False),
+        ("4", True),
+    ]
+    assert values(experiment["chance"])["precision_at_k"] == pytest.approx(2 / 6, abs=1e-6)
+
+
+def test_baselines_follow_the_prevalence():
+    labels = ["a"] * 60 + ["b"] * 30 + ["c"] * 10
+    experiment = experiment_on(cohort_of(labels, range(100)), telling(labels), {})
+    chance, majority = values(experiment["chance"]), values(experiment["majority"])
+    assert (chance["precision_at_k"], chance["accuracy"], chance["auroc"]) == pytest.approx(
+        (0.46, 1 / 3, 0.5), 1e-5
+    )
+    assert (majority["precision_at_k"], majority["accuracy"]) == pytest.approx((0.6, 0.6))
+    assert majority["balanced_accuracy"] == pytest.approx(1 / 3, 1e-5)
+
+
+def test_several_findings_an_image():
+    labels = ["a", "b", "c", "a|b"] * 20
+    cohort = cohort_of(labels, range(80))
+    scores = experiment_on(cohort, telling(labels), {"encoder": load_method("encoder")}, k=3)["encoder"]
+    assert {row.label: row.queries for row in scores.labels} == {"a": 40, "b": 40, "c": 20}
+    assert all(sum(row.called.values()) + row.abstained == row.queries for row in scores.labels)
+    assert min(values(scores)[key] for key in ("precision_at_k", "accuracy", "recall", "precision")) > 0.85
+
+
+def test_an_abstention_is_a_miss():
+    labels = ["a", "b"] * 30
+    vectors = telling(labels)
+    vectors[50:, 6:] += 50
+    cohort = cohort_of(labels, range(60), ["train"] * 50 + ["test"] * 10)
+    scores = experiment_on(cohort, vectors, {"plain": PLAIN})["plain"]
+    assert [values(scores)[key] for key in ("unfamiliar", "accuracy", "coverage", "specificity")] == [
+        1,
+        0,
+        0,
+        0,
+    ]
+    assert scores.metrics["calibration_error"] is None
+    assert [row.abstained for row in scores.labels] == [5, 5]
+
+
+def test_diagnoses_of_one_patient_each_score_zero():
+    cohort = cohort_of([f"rare {number}" for number in range(30)], range(30))
+    experiment = experiment_on(cohort, np.random.default_rng(0).normal(size=(30, 4)), {"plain": PLAIN})
+    assert [values(experiment["plain"])[key] for key in ("map", "accuracy", "ndcg_at_k")] == [0, 0, 0]
+    assert experiment["plain"].worst == []
+
+
+def test_differences_are_paired():
+    labels = ["a", "b"] * 20
+    vectors = telling(labels) + np.random.default_rng(1).normal(size=(40, 9))
+    experiment = experiment_on(cohort_of(labels, range(40)), vectors, {"one": PLAIN, "twin": PLAIN}, folds=2)
+    accuracy, gap = experiment["one"].metrics["accuracy"], experiment.differences[0].metrics["accuracy"]
+    assert accuracy.high - accuracy.low > 0.1
+    assert (gap.low, gap.value, gap.high) == (0, 0, 0)
