@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from medalike.descriptors import Descriptions
 from medalike.evaluation.cohort import Cohort
 from medalike.evaluation.experiment import Run
 from medalike.evaluation.outcomes import Contender
@@ -31,6 +32,6 @@ def cohort_of(labels, patients, split=None):
 def experiment_on(cohort, vectors, methods, **options):
     protocol = Protocol(**options)
     [design] = designs(cohort, protocol)
-    vectors = np.asarray(vectors, np.float32)
-    contenders = [Contender(name, method, vectors.__getitem__) for name, method in methods.items()]
+    described = Descriptions(np.asarray(vectors, np.float32))
+    contenders = [Contender(name, method, described.__getitem__) for name, method in methods.items()]
     return Run(cohort, design, protocol).experiment(contenders, lambda progress: None)

@@ -4,17 +4,18 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from medalike.answering import queries
-from medalike.answering.answers import Request, answer_all
+from medalike.answering.answers import answer_all
 from medalike.answering.choice import Choice, choose
 from medalike.answering.fitted import Fitted, fit_to_archive, method_key
+from medalike.answering.request import Request, SearchOptions
 from medalike.arrays import Picture
 from medalike.errors import QueryError
+from medalike.imaging import Window
 from medalike.records import Answer, Case, FailedQuery, IndexReport, Progress, Skipped, Status
 from medalike.store import Database, facts, summary
-from medalike.store.filters import Where
 
 if TYPE_CHECKING:
     from medalike.answering.explaining import Explanation
@@ -23,17 +24,6 @@ if TYPE_CHECKING:
     from medalike.labels import LabelReport, TableOptions
 
 PathLike = str | os.PathLike[str]
-
-
-class SearchOptions(TypedDict, total=False):
-    """The keywords of a search. Each is the command-line option of the same name."""
-
-    k: int
-    where: Where | None
-    same_patient: bool
-    visual: bool
-    frame: int | None
-    patient: str | None
 
 
 class Archive:
@@ -104,13 +94,16 @@ class Archive:
 
     def search(
         self,
-        query: PathLike,
+        query: PathLike | None = None,
         *,
         method: str | None = None,
         encoder: PathLike | None = None,
         **options: Unpack[SearchOptions],
     ) -> Answer:
-        """The cases most like `query`, a file or a stored id, and a differential."""
+        """The cases most like `query`, a file, a series' folder or a stored id, and a differential.
+
+        The options are those of the command. With `text` or `like`, the query may be left out.
+        """
         [outcome] = self.search_many([query], method=method, encoder=encoder, **options)
         if isinstance(outcome, FailedQuery):
             raise QueryError(outcome.error)
@@ -118,7 +111,7 @@ class Archive:
 
     def search_many(
         self,
-        queries: Iterable[PathLike],
+        queries: Iterable[PathLike | None],
         *,
         method: str | None = None,
         encoder: PathLike | None = None,
@@ -128,7 +121,7 @@ class Archive:
         request = Request(**options)
         with self._database.reading():
             fitted = self._fit(choose(self._database, method, _text(encoder)))
-            return list(answer_all(self._database, fitted, [os.fspath(query) for query in queries], request))
+            return list(answer_all(self._database, fitted, [_text(query) for query in queries], request))
 
     def explain(
         self,
@@ -173,10 +166,12 @@ class Archive:
         with self._database.reading():
             return facts.case(self._database, queries.stored_image(self._database, image_id))
 
-    def picture(self, image: PathLike, frame: int | None = None) -> Picture:
+    def picture(self, image: PathLike, frame: int | None = None, window: str | None = None) -> Picture:
         """A file as search sees it, or a stored id's preview, which needs no source."""
         with self._database.reading():
-            return queries.picture_of(self._database, os.fspath(image), frame)
+            return queries.picture_of(
+                self._database, os.fspath(image), frame, Window.parse(window) if window else None
+            )
 
     def status(self) -> Status:
         with self._database.reading():

@@ -11,6 +11,7 @@ Picture: TypeAlias = NDArray[np.uint8]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
+Bytes: TypeAlias = NDArray[np.uint8]
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 """A fitted model: plain named arrays, which can be stored and loaded without running code."""

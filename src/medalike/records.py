@@ -1,5 +1,6 @@
 """What medalike's operations return."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,15 @@ class Box(NamedTuple):
     y: int
     width: int
     height: int
+
+    @classmethod
+    def from_shares(cls, shares: Iterable[float], width: int, height: int) -> "Box":
+        """From the same four numbers as shares of an image's sides. It lies within the image."""
+        left, top, across, down = shares
+        x, y = min(max(0, round(left * width)), width - 1), min(max(0, round(top * height)), height - 1)
+        return cls(
+            x, y, min(max(1, round(across * width)), width - x), min(max(1, round(down * height)), height - y)
+        )
 
     @property
     def slices(self) -> tuple[slice, slice]:
@@ -38,12 +48,39 @@ class Case:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SliceMatch:
+    """A slice of the query, and the stored slice most like it. Slices count from 0, in order."""
+
+    query_slice: int
+    query_path: str
+    query_frame: int
+    slice: int
+    id: str
+    path: str
+    frame: int
+    similarity: float
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The picture that stands for a query: `Archive.picture(image, frame)` gives it."""
+
+    image: str
+    frame: int | None
+    box: Box | None
+    """The query's region, in that picture's pixels."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Hit(Case):
     score: float
-    """Higher is more alike: the similarity, plus what the hit gains for having a likely diagnosis."""
-    similarity: float
-    """By appearance alone; at most 1."""
-    box: Box | None = None
+    """Higher is more alike: the similarity, with what a likely diagnosis, words or a region add."""
+    similarity: float | None
+    """Of the whole images, by appearance alone; at most 1. None if the query has no image."""
+    box: Box | None
+    """Where the query's region was found."""
+    matches: list[SliceMatch]
+    """If the query is a series, so is the hit, and it is shown by its match for the middle slice."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +96,7 @@ class Diagnosis:
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     query: str
+    shown: Shown | None
     familiar: bool | None
     """False for an image unlike anything stored; None when the archive is too small to tell."""
     differential: list[Diagnosis]

@@ -6,7 +6,8 @@ from PIL import Image
 
 from medalike import Answer, Archive, FailedQuery
 from medalike.answering.choice import choose
-from medalike.answering.queries import read_file
+from medalike.answering.request import Request
+from medalike.answering.subjects import read_subject
 from medalike.errors import ArchiveError, QueryError
 from medalike.imaging import Window, open_image
 
@@ -111,7 +112,8 @@ def test_a_cts_saved_window_does_not_change_its_vector(tmp_path):
     descriptor = choose(None, None, None).method.descriptor
     soft = write_ct(tmp_path / "soft.dcm", ct_phantom(), WindowCenter=40, WindowWidth=400)
     lung = write_ct(tmp_path / "lung.dcm", ct_phantom(), WindowCenter=-600, WindowWidth=1500)
-    np.testing.assert_array_equal(*(read_file(str(path), None, descriptor).vector for path in (soft, lung)))
+    subjects = [read_subject(str(path), Request(), descriptor) for path in (soft, lung)]
+    np.testing.assert_array_equal(*(subject.described.vectors for subject in subjects))
 
 
 def test_a_viewers_png_finds_its_series(data, archive, tmp_path):

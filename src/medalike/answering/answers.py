@@ -1,110 +1,141 @@
 """Answers queries from an archive, in the user's terms: ids, paths and labels."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from medalike.answering import queries
 from medalike.answering.fitted import Fitted
+from medalike.answering.request import Request
+from medalike.answering.subjects import Subject, read_subject
 from medalike.errors import ImageError, MethodError, QueryError
-from medalike.records import Answer, Case, Diagnosis, FailedQuery, Hit
+from medalike.records import Answer, Box, Case, Diagnosis, FailedQuery, Hit, Shown, SliceMatch
 from medalike.search import Result, Scope
-from medalike.search.retriever import LISTED_DIAGNOSES
-from medalike.store import Database, facts
-from medalike.store.filters import Where, matching
+from medalike.search.judge import LISTED_DIAGNOSES
+from medalike.store import Database, facts, groups, text
+from medalike.store.filters import matching
 
-MOST_HITS = 10_000
 _MOST_READERS = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """How to search. Each attribute is the command-line option of the same name."""
-
-    k: int = 10
-    where: Where | None = None
-    same_patient: bool = False
-    visual: bool = False
-    frame: int | None = None
-    patient: str | None = None
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.k <= MOST_HITS:
-            raise QueryError(f"k cannot be {self.k}; ask for 1 to {MOST_HITS:,} hits.")
+_READ_AHEAD = 16
 
 
 def answer_all(
-    database: Database, fitted: Fitted, texts: Sequence[str], request: Request
+    database: Database, fitted: Fitted, names: Sequence[str | None], request: Request
 ) -> Iterator[Answer | FailedQuery]:
-    """One outcome for each query, in order. Files are read and described on several cores."""
-    allowed = matching(database, request.where, fitted.images) if request.where else None
-    scope = Scope(k=request.k, allowed=allowed, same_patient=request.same_patient, visual=request.visual)
-    descriptor = fitted.retriever.method.descriptor
-    if not all(map(queries.is_stored_id, texts)):
+    """One outcome for each query, in order; None asks by words or examples alone.
+
+    Files are read and described on several cores.
+    """
+    answerer, descriptor = _Answerer(database, fitted, request), fitted.retriever.method.descriptor
+    files = [None if name is None or queries.is_stored_id(name) else name for name in names]
+    if any(files):
         descriptor.prepare()  # a missing model fails the search once, not each query
-    answerer = _Answerer(database, fitted, scope)
     readers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS))
+    reading: deque[tuple[str | None, Future[Subject] | None]] = deque()
     try:
-        files = {
-            text: readers.submit(queries.read_file, text, request.frame, descriptor)
-            for text in dict.fromkeys(texts)
-            if not queries.is_stored_id(text)
-        }
-        for text in texts:
-            try:
-                if text in files:
-                    query = queries.of_file(database, fitted, files[text].result(), request.patient)
-                else:
-                    query = queries.of_stored(database, fitted, text, request.frame, request.patient)
-            except (ImageError, MethodError, QueryError) as error:
-                yield FailedQuery(text, str(error))
-            else:
-                yield answerer.answer(text, fitted.retriever.search(query, scope))
+        for name, file in zip(names, files, strict=True):
+            reading.append(
+                (name, None if file is None else readers.submit(read_subject, file, request, descriptor))
+            )
+            if len(reading) > _READ_AHEAD:
+                yield answerer.outcome(*reading.popleft())
+        yield from (answerer.outcome(*each) for each in reading)
     finally:
         readers.shutdown(cancel_futures=True)
 
 
 class _Answerer:
-    def __init__(self, database: Database, fitted: Fitted, scope: Scope) -> None:
+    def __init__(self, database: Database, fitted: Fitted, request: Request) -> None:
+        self._database = database
         self._fitted = fitted
-        self._scope = scope
+        self._request = request
         self._case = cache(lambda row: facts.case(database, int(fitted.images[row])))
+        self._scope = Scope(
+            k=request.k,
+            allowed=matching(database, request.where, fitted.images) if request.where else None,
+            words=None if request.text is None else text.relevance(database, request.text, fitted.images),
+            liked=queries.stored_rows(database, fitted, request.liked),
+            unliked=queries.stored_rows(database, fitted, request.unliked),
+            same_patient=request.same_patient,
+            visual=request.visual,
+        )
 
-    def answer(self, text: str, result: Result) -> Answer:
+    def outcome(self, name: str | None, reading: Future[Subject] | None) -> Answer | FailedQuery:
+        database, fitted, request = self._database, self._fitted, self._request
+        title = name if name is not None else request.text or " ".join(request.liked)
+        try:
+            subject = reading.result() if reading else None
+            if subject:
+                query = queries.of_subject(database, fitted, subject, request)
+            elif name:
+                query = queries.of_stored(database, fitted, name, request)
+            else:
+                query = queries.without_image(database, fitted, request)
+            result = fitted.retriever.search(query, self._scope)
+        except (ImageError, MethodError, QueryError) as error:
+            return FailedQuery(title, str(error))
+        image, frame = subject.shown if subject else (name, None)
         differential = [
             Diagnosis(
                 label=candidate.label,
                 probability=round(candidate.probability, 6),
                 patients=candidate.patients,
-                closest=[self._hit(row, result) for row in candidate.closest],
+                closest=[self._hit(row, result, None) for row in candidate.closest],
             )
             for candidate in result.differential[:LISTED_DIAGNOSES]
         ]
         return Answer(
-            query=text,
+            query=title,
+            shown=Shown(image, frame, query.region.box if query.region else None) if image else None,
             familiar=result.familiar,
             differential=differential,
             not_ruled_out=[candidate.label for candidate in result.differential if candidate.not_ruled_out],
-            diagnoses_in_archive=len(self._fitted.retriever.gallery.findings.names),
-            hits=[self._hit(row, result) for row in result.hits],
+            diagnoses_in_archive=len(fitted.retriever.gallery.findings.names),
+            hits=[self._hit(row, result, subject) for row in result.hits],
             left_out=result.left_out,
-            method=self._fitted.name,
-            messages=result.messages + list(self._messages(result)),
+            method=fitted.name,
+            messages=[*(subject.messages if subject else []), *result.messages, *self._messages(result)],
         )
 
-    def _hit(self, row: int, result: Result) -> Hit:
+    def _hit(self, row: int, result: Result, subject: Subject | None) -> Hit:
         case: Case = self._case(row)
-        score, similarity = (round(float(values[row]), 5) for values in (result.scores, result.similarity))
-        return Hit(**vars(case), score=score, similarity=similarity)
+        shares, matches = result.boxes.get(row), result.slice_matches.get(row)
+        return Hit(
+            **vars(case),
+            score=round(float(result.scores[row]), 5),
+            similarity=None if result.similarity is None else round(float(result.similarity[row]), 5),
+            box=None if shares is None else Box.from_shares(shares, case.width, case.height),
+            matches=list(self._slice_matches(subject, matches)) if subject and matches else [],
+        )
+
+    def _slice_matches(self, subject: Subject, matches: list[tuple[int, float]]) -> Iterator[SliceMatch]:
+        numbers = facts.slice_numbers(self._database, int(self._fitted.images[matches[0][0]]))
+        for (number, own), (row, similarity) in zip(subject.slices.items(), matches, strict=True):
+            case: Case = self._case(row)
+            yield SliceMatch(
+                query_slice=number,
+                query_path=own.path,
+                query_frame=own.frame,
+                slice=numbers[int(self._fitted.images[row])],
+                id=case.id,
+                path=case.path,
+                frame=case.frame,
+                similarity=round(similarity, 5),
+            )
 
     def _messages(self, result: Result) -> Iterator[str]:
+        scope, patient = self._scope, self._request.patient
         if result.left_out:
             images = "1 image" if result.left_out == 1 else f"{result.left_out:,} images"
             yield f"Left out {images} of the query's own patient or copies; --same-patient shows them."
-        if self._scope.allowed is not None and not self._scope.allowed.any():
+        if patient and not groups.images_of_patient(self._database, patient):
+            yield "No stored image has the id given with --patient; check it, if some should."
+        if scope.allowed is not None and not scope.allowed.any():
             yield "No stored image meets the filter; 'medalike status' lists the labels and modalities."
+        if scope.words is not None and not scope.words.any():
+            yield "No notes, label or series description holds any of those words."
         if missing := self._fitted.undescribed:
             yield (
                 f"Stored images that have no vector of this method, and were not searched: {missing:,}. "

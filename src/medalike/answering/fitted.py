@@ -10,11 +10,12 @@ from medalike.answering.choice import Choice
 from medalike.arrays import Arrays, Ints
 from medalike.errors import ArchiveError
 from medalike.search import Findings, Gallery, Retriever
-from medalike.search.fitting import fit_judgement, fit_projection, project
+from medalike.search.features import fit_projection, project
+from medalike.search.fitting import fit_judgement
 from medalike.store import Database, facts
 from medalike.store.derived import Derived
 from medalike.store.groups import group_of_each_image
-from medalike.store.spaces import Space, StoredVectors, described_images, find_space
+from medalike.store.spaces import Space, described_images, find_space, stored_descriptions
 
 _FITTING_VERSION = 1
 """Raise it when the same archive would be fitted otherwise, so that derived files are made again."""
@@ -71,18 +72,22 @@ def fit_to_archive(database: Database, choice: Choice) -> Fitted:
 
     def make_projection() -> Arrays:
         images = described_images(database, space)
-        return fit_projection(method, StoredVectors(database, space, images)) | {"_images": images}
+        stored = stored_descriptions(database, method.descriptor, space, images)
+        return fit_projection(method, stored) | {
+            "images": images,
+            "series": facts.series_of(database, images),
+        }
 
     projection = derived.arrays("projection", space.revision, make_projection)
-    images = projection["_images"]
-    vectors = StoredVectors(database, space, images)
+    images = projection["images"]
+    stored = stored_descriptions(database, method.descriptor, space, images)
     features = derived.matrix(
-        "features", space.revision, len(images), lambda: project(method, projection, vectors)
+        "features", space.revision, len(images), lambda: project(method, projection, stored)
     )
 
     def make_judgement() -> Arrays:
         groups, findings = group_of_each_image(database), findings_of(database, images)
-        return fit_judgement(method, Gallery(vectors, groups[images], findings), features) | {
+        return fit_judgement(method, Gallery(stored, groups[images], findings), features) | {
             "groups": groups,
             "names": np.array(findings.names, str),
             "rows": findings.rows,
@@ -92,7 +97,13 @@ def fit_to_archive(database: Database, choice: Choice) -> Fitted:
 
     judgement = derived.arrays("judgement", database.revision, make_judgement)
     findings = Findings(judgement["names"].tolist(), judgement["rows"], judgement["classes"])
-    gallery = Gallery(vectors, judgement["groups"][images], findings)
+    gallery = Gallery(
+        stored,
+        judgement["groups"][images],
+        findings,
+        projection["series"],
+        lambda row: facts.preview(database, int(images[row])),
+    )
     retriever = Retriever(method, gallery, projection, features, judgement)
     return Fitted(
         choice.name, database.revision, retriever, images, judgement["groups"], int(judgement["undescribed"])

@@ -1,30 +1,24 @@
-"""Turns what the user gives as a query, a file or a stored id, into what the pipeline takes."""
+"""Turns what the user gives as a query into what the pipeline takes."""
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from medalike.answering import subjects
 from medalike.answering.fitted import Fitted
-from medalike.arrays import Floats, Picture
-from medalike.descriptors import Descriptor
+from medalike.answering.request import Request
+from medalike.answering.subjects import Subject
+from medalike.arrays import Ints, Picture
+from medalike.descriptors import Descriptions
 from medalike.errors import QueryError
-from medalike.imaging import Header, open_image
-from medalike.search import Query
+from medalike.imaging import Window, open_image
+from medalike.records import Box
+from medalike.search import Query, Region
 from medalike.store import Database, facts, groups
 
 _PUBLIC_ID = re.compile(r"[0-9a-fA-F]{16}")
-
-
-@dataclass(frozen=True)
-class ReadFile:
-    vector: Floats
-    header: Header
-    digest: bytes
-    pixel_hash: bytes
-    is_generic: bool
 
 
 def is_stored_id(text: str) -> bool:
@@ -33,54 +27,70 @@ def is_stored_id(text: str) -> bool:
 
 
 def stored_image(database: Database, public_id: str) -> int:
-    image = facts.image_row(database, public_id)
+    image = facts.image_row(database, public_id) if _PUBLIC_ID.fullmatch(public_id) else None
     if image is None:
         raise QueryError(f"No stored image has the id '{public_id}'; copy one from a search of this archive.")
     return image
 
 
-def picture_of(database: Database | None, text: str, frame: int | None) -> Picture:
+def stored_rows(database: Database, fitted: Fitted, public_ids: list[str]) -> Ints:
+    rows = fitted.rows_of([stored_image(database, public_id) for public_id in public_ids])
+    if len(rows) < len(public_ids):
+        raise QueryError(
+            f"That image has no vector of this method; run 'medalike index --method {fitted.name}'."
+        )
+    return rows
+
+
+def picture_of(
+    database: Database | None, text: str, frame: int | None, window: Window | None = None
+) -> Picture:
     """What descriptors see of a file; of a stored id, its preview."""
     if database and is_stored_id(text):
-        return facts.preview(database, stored_image(database, text))
+        return facts.preview(database, stored_image(database, text), window)
     with open_image(Path(text)) as file:
-        return file.frame(file.default_frame if frame is None else frame).canonical()
+        return subjects.picture(file.frame(file.default_frame if frame is None else frame), window)
 
 
-def read_file(text: str, frame: int | None, descriptor: Descriptor) -> ReadFile:
-    """Needs no archive, so any thread can do it."""
-    with open_image(Path(text)) as file:
-        image = file.frame(file.default_frame if frame is None else frame)
-        vector = descriptor.vector(image.canonical()).astype(np.float32)
-        return ReadFile(
-            vector, file.header, file.digest(), image.pixel_hash, image.is_plain or file.header.is_screen
-        )
+def of_subject(database: Database, fitted: Fitted, subject: Subject, request: Request) -> Query:
+    kin = groups.kin_of_files(database, subject.marks)
+    return _query(database, fitted, request, kin, subject.described, subject.region)
 
 
-def of_file(database: Database, fitted: Fitted, file: ReadFile, patient: str | None) -> Query:
-    kin = groups.kin_of_file(
-        database, file.header, file.digest, [file.pixel_hash], is_generic=file.is_generic
-    )
-    return _query(database, fitted, file.vector, kin, patient)
-
-
-def of_stored(
-    database: Database, fitted: Fitted, public_id: str, frame: int | None, patient: str | None
-) -> Query:
+def of_stored(database: Database, fitted: Fitted, public_id: str, request: Request) -> Query:
+    """Its source is never read."""
     image = stored_image(database, public_id)
-    if frame not in (None, facts.case(database, image).frame):
-        raise QueryError("A stored id already names one frame; leave out --frame, or give the file instead.")
-    row = fitted.rows_of([image])
-    if not len(row):
+    case, region = facts.case(database, image), None
+    if request.frame not in (None, case.frame) or request.slices is not None or request.series is not None:
         raise QueryError(
-            f"This image has no vector of this method; run 'medalike index --method {fitted.name}'."
+            "A stored id names one frame; leave out --frame, --slices and --series, or give the file."
         )
-    vector = fitted.retriever.gallery.vectors[row][0]
-    return _query(database, fitted, vector, groups.kin_of_image(database, image), patient)
+    described = fitted.retriever.gallery.stored[stored_rows(database, fitted, [public_id])]
+    if request.shown_in:
+        picture = facts.preview(database, image, request.shown_in)
+        described = Descriptions.joined([fitted.retriever.method.descriptor.description(picture)])
+    if request.region:
+        subjects.check_box(request.region, case.width, case.height)
+        picture = facts.preview(database, image, request.shown_in)
+        shares = np.divide(request.region, [case.width, case.height] * 2)
+        region = Region(picture, Box.from_shares(shares, picture.shape[1], picture.shape[0]))
+    return _query(database, fitted, request, groups.kin_of_image(database, image), described, region)
 
 
-def _query(database: Database, fitted: Fitted, vector: Floats, kin: groups.Kin, patient: str | None) -> Query:
-    own = kin.same_patient + (groups.images_of_patient(database, patient) if patient else [])
-    return Query(
-        vector, np.unique(fitted.group_of_image[np.array(own, np.int64)]), fitted.rows_of(kin.copies)
-    )
+def without_image(database: Database, fitted: Fitted, request: Request) -> Query:
+    if request.concerns_an_image or not (request.text or request.liked):
+        raise QueryError("There is nothing to search with; give an image, or else only --text or --like.")
+    return _query(database, fitted, request, groups.Kin([], []), None, None)
+
+
+def _query(
+    database: Database,
+    fitted: Fitted,
+    request: Request,
+    kin: groups.Kin,
+    described: Descriptions | None,
+    region: Region | None,
+) -> Query:
+    own = kin.same_patient + (groups.images_of_patient(database, request.patient) if request.patient else [])
+    own_groups = np.unique(fitted.group_of_image[np.array(own, np.int64)])
+    return Query(described, own_groups, fitted.rows_of(kin.copies), region)

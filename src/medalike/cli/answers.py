@@ -13,7 +13,18 @@ _NAMES_SHOWN = 10
 def show_answer(answer: Answer) -> None:
     show(f"Cases like {answer.query}", "bold")
     if answer.hits:
-        headings = ["#", "score", "similarity", "label", "modality", "id", "file", "notes"]
+        headings = [
+            "#",
+            "score",
+            "similarity",
+            "label",
+            "modality",
+            "id",
+            "file",
+            "box",
+            "slices matched",
+            "notes",
+        ]
         show_table(headings, map(_row, enumerate(answer.hits, 1)), numeric=headings[:3])
     else:
         show("None.")
@@ -53,10 +64,18 @@ def _row(ranked: tuple[int, Hit]) -> list[str]:
     return [
         str(rank),
         f"{hit.score:.2f}",
-        "" if hit.score == hit.similarity else f"{hit.similarity:.2f}",
+        "" if hit.similarity in (None, hit.score) else f"{hit.similarity:.2f}",
         "; ".join(hit.labels),
         hit.modality,
         hit.id,
         f"{place} (frame {hit.frame})" if hit.frame else place,
+        ",".join(map(str, hit.box or ())),
+        _matched(hit),
         hit.notes if len(hit.notes) <= _NOTES_SHOWN else hit.notes[: _NOTES_SHOWN - 1] + "…",
     ]
+
+
+def _matched(hit: Hit) -> str:
+    """The first, middle and last of the query's slices, each with its match; --json gives them all."""
+    shown = sorted({0, len(hit.matches) // 2, len(hit.matches) - 1}) if hit.matches else []
+    return " ".join(f"{hit.matches[place].query_slice}→{hit.matches[place].slice}" for place in shown)

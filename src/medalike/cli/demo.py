@@ -33,7 +33,7 @@ def demo(
         )
         terminal.show()
         answer = opened.search(query, k=5)
-        saving.save_png(sheet, contact_sheet.contact_sheet([(answer, opened.picture(query))], opened.picture))
+        saving.save_png(sheet, contact_sheet.contact_sheet([answer], opened.picture))
     answers.show_answer(answer)
     here = f"-a {quote(str(archive))}"
     terminal.show(f"The pictures are in {sheet}. Try next:", "bold")

@@ -14,6 +14,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Frame = Annotated[
     int | None, Option(metavar="N", help="The frame, from 0. By default a volume's middle one.")
 ]
+Window = Annotated[str | None, Option(metavar="NAME", help="lung, brain, bone, soft or CENTRE,WIDTH.")]
 Encoder = Annotated[
     str | None,
     Option(

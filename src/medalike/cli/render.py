@@ -12,10 +12,7 @@ def render(
     file: Annotated[Path, Argument(metavar="FILE", help="An image file.")],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.png", help="Where to save the picture.")],
     frame: options.Frame = None,
-    window: Annotated[
-        str | None,
-        Option(metavar="NAME", help="lung, brain, bone, soft or CENTRE,WIDTH. By default the file's."),
-    ] = None,
+    window: options.Window = None,
 ) -> None:
     """Save a picture as a viewer shows it, at full size."""
     from PIL import Image

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from medalike.arrays import Floats, Ints, Picture
+from medalike.descriptors.descriptions import Descriptions
 from medalike.errors import MedalikeError, MethodError
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Descriptor(ABC):
     precision: ClassVar[str] = "float32"
     """The NumPy type in which vectors are stored."""
 
+    has_patches: ClassVar[bool] = False
+
     def __repr__(self) -> str:
         return f"{type(self).__qualname__}({vars(self)})"
 
@@ -59,7 +62,7 @@ class Descriptor(ABC):
         """A finite vector, of the same length for every picture."""
 
     def vector(self, picture: Picture) -> Floats:
-        """What `describe` gives, checked and in the stored precision. Queries and archives both use this."""
+        """What `describe` gives, checked and in the stored precision."""
         try:
             with np.errstate(over="ignore"):
                 vector = np.asarray(self.describe(picture), self.precision)
@@ -70,6 +73,10 @@ class Descriptor(ABC):
         if vector.ndim != 1 or not vector.size or not np.isfinite(vector).all():
             raise MethodError(f"{type(self).__name__} must give a flat vector of finite numbers; mend it.")
         return vector
+
+    def description(self, picture: Picture) -> Descriptions:
+        """All that is stored of the picture, as one row."""
+        return Descriptions(self.vector(picture)[None])
 
     def stages(self, picture: Picture) -> list[Stage]:
         """The steps from picture to vector, for `explain`."""

@@ -6,16 +6,14 @@ from functools import cache
 import numpy as np
 
 from medalike.arrays import Floats, Picture
-from medalike.descriptors import Descriptor, Stage
+from medalike.descriptors import Descriptions, Descriptor, Stage
+from medalike.descriptors.patches import CHANNELS, encode
 from medalike.encoders.framing import content_box, square
 from medalike.encoders.network import GRAPH_VERSION, SIDE, Numbers, load_network
 from medalike.encoders.weights import Weights
 from medalike.records import Box
 
 __all__ = ["Dinov2", "Numbers"]
-
-CHANNELS = 384
-"""Five pools of this many float16 values take 3,840 bytes. A wider model gives an even spread of its own."""
 
 _EXTREMES = 4
 _CENTRE_SPREAD = 0.18
@@ -26,7 +24,8 @@ class Dinov2(Descriptor):
     weights: Weights
     numbers: Numbers = "int8"
 
-    precision = "float16"
+    precision = "float16"  # five pools of CHANNELS values take 3,840 bytes
+    has_patches = True
 
     @property
     def fingerprint(self) -> str:
@@ -38,11 +37,19 @@ class Dinov2(Descriptor):
     def describe(self, picture: Picture) -> Floats:
         return pool(self.tokens(picture, content_box(picture)))
 
+    def description(self, picture: Picture) -> Descriptions:
+        box = content_box(picture)
+        tokens = self.tokens(picture, box)
+        return Descriptions(
+            pool(tokens).astype(self.precision)[None], encode(tokens, box, picture.shape)[None]
+        )
+
     def tokens(self, picture: Picture, box: Box) -> Floats:
         """Depths x patches x CHANNELS for the part of the picture in `box`, row by row."""
         tokens = load_network(self.weights, self.numbers).tokens(square(picture[box.slices], SIDE))
         width = tokens.shape[-1]
-        return tokens if width <= CHANNELS else tokens[..., np.arange(CHANNELS) * width // CHANNELS]
+        # A wider model gives an even spread of its channels.
+        return tokens if width == CHANNELS else tokens[..., np.arange(CHANNELS) * width // CHANNELS]
 
     def stages(self, picture: Picture) -> list[Stage]:
         box = content_box(picture)

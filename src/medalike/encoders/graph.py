@@ -21,6 +21,7 @@ Products = Literal["float32", "int8", "uint8"]
 """The type of the weights in matrix products. The two 8-bit types hold the same numbers."""
 
 _HEAD_WIDTH = 64
+_PATCH_SIDE = 14
 _GELU_DIP = 0.2  # GELU never falls this far below zero
 _CONTRIB = "com.microsoft"
 
@@ -74,6 +75,8 @@ class _Builder:
     def _embed(self, pixels: str, weights: Weights, side: int) -> str:
         kernel, bias = self._layer("embeddings.patch_embeddings.projection")
         patch = kernel.shape[-1]
+        if patch != _PATCH_SIDE:
+            raise ValueError("other patches")
         grid = side // patch
         # Scaling the pixels is linear, so it folds into the kernel.
         kernel = kernel.transpose(0, 2, 3, 1) / np.array(weights.std)

@@ -62,10 +62,16 @@ class Weights:
 
     def _download(self) -> Path:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        if isinstance(
+            cached := try_to_load_from_cache(self.repository, WEIGHTS_FILE, revision=self.revision), str
+        ):
+            return Path(cached)
         try:
+            # Without a network this fails at once, whereas the download would retry for half a minute.
+            get_hf_file_metadata(hf_hub_url(self.repository, WEIGHTS_FILE, revision=self.revision))
             return Path(hf_hub_download(self.repository, WEIGHTS_FILE, revision=self.revision))
         except Exception as error:  # the client's failures have no common base
             raise MethodError(

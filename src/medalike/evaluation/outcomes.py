@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from medalike.arrays import Floats, Ints, Mask
+from medalike.descriptors import Descriptions
 from medalike.evaluation import retrieval
 from medalike.evaluation.cohort import Cohort
 from medalike.evaluation.splits import Split
 from medalike.methods import Method
 from medalike.search import Findings, Gallery, Query, Scope, fit
-from medalike.search.gallery import Vectors
 
 SHOWN_HITS = 5
 _LIKELY = 0.5
@@ -92,23 +92,25 @@ class Trial:
 class Contender:
     name: str
     method: Method
-    vectors: Callable[[Ints], Vectors]
+    described: Callable[[Ints], Descriptions]
     """Those of the cohort's given rows."""
 
 
 def put_to_method(
     contender: Contender, trial: Trial, scope: Scope, outcomes: Outcomes, on_query: Callable[[], object]
 ) -> None:
-    """The method is fitted on the training side alone, and sees nothing of a query but its vector."""
+    """The method is fitted on the training side alone, and sees nothing of a query but its description."""
     cohort = trial.cohort
-    retriever = fit(contender.method, Gallery(contender.vectors(trial.rows), trial.patients, trial.findings))
+    retriever = fit(
+        contender.method, Gallery(contender.described(trial.rows), trial.patients, trial.findings)
+    )
     everyone = Scope(k=int(trial.patients.max()) + 1, visual=scope.visual)
     unlabelled, pixels = ~trial.having(trial.classes), cohort.pixels[trial.rows]
     number_of = dict(zip(trial.findings.names, trial.classes, strict=True))
     for question in trial.questions():
-        vectors = contender.vectors(question.rows)
+        described = contender.described(question.rows)
         for number, (place, row) in enumerate(zip(question.places, question.rows, strict=True)):
-            query = Query(vectors[np.array([number])][0], copies=np.flatnonzero(pixels == cohort.pixels[row]))
+            query = Query(described[np.array([number])], copies=np.flatnonzero(pixels == cohort.pixels[row]))
             result = retriever.search(query, everyone)
             relevance = question.is_relevant[result.hits].astype(float)
             outcomes.rank(place, relevance, question.relevant_patients, scope.k)

@@ -18,7 +18,7 @@ from medalike.evaluation.records import Evaluation
 from medalike.evaluation.splits import designs
 from medalike.records import Progress
 from medalike.store import Database
-from medalike.store.spaces import Space, StoredVectors, described_images
+from medalike.store.spaces import Space, described_images, stored_descriptions
 
 _PACKAGES = ("medalike", "numpy", "scipy", "scikit-learn", "pillow", "onnxruntime")
 
@@ -66,5 +66,7 @@ def evaluate(
 
 def _contender(database: Database, cohort: Cohort, choice: Choice, space: Space) -> Contender:
     return Contender(
-        choice.name, choice.method, lambda rows: StoredVectors(database, space, cohort.images[rows])
+        choice.name,
+        choice.method,
+        lambda rows: stored_descriptions(database, choice.method.descriptor, space, cohort.images[rows]),
     )

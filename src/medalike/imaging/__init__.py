@@ -5,13 +5,14 @@ from medalike.imaging.frame import DISPLAY_VERSION, Frame
 from medalike.imaging.header import Header
 from medalike.imaging.limits import MAX_FRAMES, MAX_PIXELS
 from medalike.imaging.order import slice_order
-from medalike.imaging.resize import shrink
+from medalike.imaging.resize import PREVIEW_SIDE, shrink
 from medalike.imaging.window import Window
 
 __all__ = [
     "DISPLAY_VERSION",
     "MAX_FRAMES",
     "MAX_PIXELS",
+    "PREVIEW_SIDE",
     "Frame",
     "Header",
     "ImageFile",

@@ -45,6 +45,11 @@ class ImageFile:
         with explained(_BAD_PIXELS):
             return self._reader.frame(number)
 
+    def position(self, number: int) -> float | None:
+        """A frame's `position`, without decoding it."""
+        with explained(_BAD_HEADER):
+            return self._reader.position(number)
+
     def digest(self) -> bytes:
         """The SHA-256 of the whole file."""
         with explained(_BAD_PIXELS):

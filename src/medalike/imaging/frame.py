@@ -6,6 +6,7 @@ import numpy as np
 
 from medalike.arrays import Picture
 from medalike.imaging.contrast import AS_STORED, Contrast, Greys
+from medalike.imaging.hounsfield import ct_units
 from medalike.imaging.pixels import Pixels, digest, grey_if_possible, has_few_levels
 from medalike.imaging.window import Window
 
@@ -28,6 +29,11 @@ class Frame:
         self._is_picture = self._is_colour or contrast is AS_STORED
         self._pixels = np.ascontiguousarray(grey_if_possible(pixels), pixels.dtype.newbyteorder("="))
         self._greys = Greys(self._pixels, contrast)
+
+    @classmethod
+    def from_curve(cls, picture: Picture) -> "Frame":
+        """A CT frame's `canonical` picture, back in Hounsfield units as nearly as eight bits allow."""
+        return cls(picture, Contrast(ct_units, is_hounsfield=True))
 
     def display(self, window: Window | None = None) -> Picture:
         """The picture as a viewer shows it, full size. `window` replaces the file's; colour ignores it."""

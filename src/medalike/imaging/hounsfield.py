@@ -25,6 +25,11 @@ def ct_curve(units: Floats) -> Floats:
     return np.asarray(np.interp(units, _UNITS, _GREYS) / 255)
 
 
+def ct_units(greys: Floats) -> Floats:
+    """Undo the curve, for greys from 0 to 255."""
+    return np.asarray(np.interp(greys, _GREYS, _UNITS))
+
+
 def looks_like_ct(pixels: Pixels, to_units: Callable[[Floats], Floats] = np.asarray) -> bool:
     """Whether values peak at both air and soft tissue, as signed maps such as phase or flow do not."""
     values = to_units(sample(pixels, 1 << 14).astype(np.float64))

@@ -59,8 +59,7 @@ class NiftiReader:
         return range(self.frame_count)
 
     def frame(self, number: int) -> Frame:
-        index = number if self._signs[self._axis] > 0 else self.frame_count - 1 - number
-        pixels, position = self._slice(index), self._position(index)
+        pixels, position = self._slice(self._index(number)), self.position(number)
         if pixels.ndim == 3:
             return Frame(pixels, position=position)
         return Frame(pixels, Contrast(self._rescale, is_hounsfield=self._is_ct), position)
@@ -73,11 +72,14 @@ class NiftiReader:
         middle = self.default_frame if self._signs[self._axis] > 0 else (self.frame_count - 1) // 2
         return looks_like_ct(self._slice(middle), self._rescale)
 
-    def _position(self, index: int) -> float:
+    def _index(self, number: int) -> int:
+        return number if self._signs[self._axis] > 0 else self.frame_count - 1 - number
+
+    def position(self, number: int) -> float:
         step, origin = self._affine[:3, self._axis], self._affine[:3, 3]
         normal = np.cross(self._affine[:3, self._up], self._affine[:3, self._left])
         normal *= np.sign(normal @ step) * self._signs[self._axis] / np.linalg.norm(normal)
-        return float(normal @ (origin + index * step))
+        return float(normal @ (origin + self._index(number) * step))
 
     def _slice(self, index: int) -> Pixels:
         pixels = self._plane(index) if self._axis == 2 else self._across_planes(index)

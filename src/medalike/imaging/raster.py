@@ -60,6 +60,9 @@ class RasterReader:
                 pages.append(number)
         return pages
 
+    def position(self, number: int) -> None:
+        return None
+
     def frame(self, number: int) -> Frame:
         image = self._image
         image.seek(number)

@@ -5,6 +5,8 @@ from PIL import Image
 
 from medalike.arrays import Picture
 
+PREVIEW_SIDE = 448
+
 # Above this many pixels, Pillow's copy of a colour picture, at four bytes a pixel, is worth avoiding.
 _CHANNEL_BY_CHANNEL = 1 << 24
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 from medalike.descriptors import Descriptor
 from medalike.errors import ImageError, MethodError, UnreachableImageError
-from medalike.imaging import ImageFile, open_image, shrink
+from medalike.imaging import PREVIEW_SIDE, ImageFile, open_image, shrink
 from medalike.sources.folders import modified
-from medalike.store.entries import PREVIEW_SIDE, FileEntry, ImageEntry, Location, SkippedEntry
+from medalike.store.entries import FileEntry, ImageEntry, Location, SkippedEntry
 
 Entry = FileEntry | SkippedEntry
 
@@ -63,5 +63,5 @@ def _read_frame(file: ImageFile, number: int, descriptors: Sequence[Descriptor])
         is_hounsfield=frame.is_hounsfield,
         preview=jpeg.getvalue(),
         preview_scale=max(small.shape[:2]) / max(picture.shape[:2]),
-        vectors=[descriptor.vector(picture).tobytes() for descriptor in descriptors],
+        descriptions=[descriptor.description(picture) for descriptor in descriptors],
     )

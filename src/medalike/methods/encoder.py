@@ -9,6 +9,7 @@ from medalike.encoders import DEFAULT_ENCODER, Numbers, open_encoder
 from medalike.methods.method import Method, Projection
 from medalike.methods.rankers import LeadingDiagnosis, unit_rows
 from medalike.methods.ridge import KernelRidge
+from medalike.methods.vocabulary import Vocabulary
 
 _FEWEST_TO_STANDARDISE = 8
 
@@ -46,6 +47,7 @@ def build(encoder: str = DEFAULT_ENCODER, /, *, numbers: Numbers = "int8") -> Me
     return Method(
         descriptor=open_encoder(encoder, numbers),
         projection=MainAxes(),
+        vocabulary=Vocabulary(),
         classifier=KernelRidge(),
         ranker=LeadingDiagnosis(),
     )

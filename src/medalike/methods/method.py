@@ -6,10 +6,15 @@ NumPy alone: an archive holds no pickle, and a search does not wait for scikit-l
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 from medalike.arrays import Arrays, Floats, Ints
 from medalike.descriptors import Descriptor
+
+if TYPE_CHECKING:
+    from medalike.methods.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,10 @@ class Ranker(ABC):
     def similarity(self, query: Floats, stored: Floats) -> Floats:
         """One value for each stored row, from -1 to 1; a copy of the query gets 1."""
 
+    def similarities(self, queries: Floats, stored: Floats) -> Floats:
+        """Queries x stored rows. Worth overriding where all can be done at once."""
+        return np.array([self.similarity(query, stored) for query in queries], np.float32)
+
     @abstractmethod
     def bonus(self, probabilities: Floats) -> Floats:
         """For each diagnosis, what an image that has it gains, given the query's probabilities."""
@@ -74,6 +83,8 @@ class Method:
     descriptor: Descriptor
     projection: Projection
     ranker: Ranker
+    vocabulary: "Vocabulary | None" = None
+    """Adds features from the descriptor's patches, if it has any."""
     selector: Selector | None = None
     classifier: Classifier | None = None
     """Without one, neighbours vote."""

@@ -29,7 +29,10 @@ class Cosine(_Weighted):
     """Normalised, uncentred correlation."""
 
     def similarity(self, query: Floats, stored: Floats) -> Floats:
-        return stored @ query / np.maximum(lengths(stored) * lengths(query), 1e-12)
+        return np.asarray(self.similarities(query[None], stored)[0])
+
+    def similarities(self, queries: Floats, stored: Floats) -> Floats:
+        return np.asarray(unit_rows(queries) @ stored.T / np.maximum(lengths(stored), 1e-12))
 
 
 class Distance(_Weighted):

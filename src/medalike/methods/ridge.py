@@ -15,7 +15,7 @@ _CHUNK = 8192
 class KernelRidge(Classifier):
     """Solved in closed form. The Gaussian kernel is seen through a sample of rows, so time is linear."""
 
-    penalty: float = 0.5
+    penalty: float = 1.0
     sharpness: float = 2.0
     curvature: float = 0.25
     """The weight of the Gaussian kernel, which separates what no plane can in a mixed archive."""

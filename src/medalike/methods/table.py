@@ -36,6 +36,8 @@ class MethodName:
         pairs = [option.partition("=") for option in last.split(",") if option.strip()]
         if not name or (name.split(":")[0] in BUILT_IN and ":" in name) or not all(p[1] for p in pairs):
             raise MethodError(f"'{text}' names no method; write NAME or NAME:OPTION=VALUE,OPTION=VALUE.")
+        if len({key.strip().lower() for key, _, _ in pairs}) < len(pairs):
+            raise MethodError(f"'{text}' sets an option twice; give each once.")
         name = name.lower() if name.lower() in BUILT_IN else name
         return cls(name, {key.strip().lower(): value.strip() for key, _, value in sorted(pairs)})
 
@@ -59,12 +61,21 @@ def load_method(text: str, encoder: str = DEFAULT_ENCODER) -> Method:
     own = {key: value for key, value in named.options.items() if key not in _STAGE_OPTIONS}
     builder = _builder(named)
     arguments = [encoder] if named.name == DEFAULT_METHOD else []
-    method = builder(*arguments, **_typed(named.name, builder, own))
+    try:
+        method = builder(*arguments, **_typed(named.name, builder, own))
+    except MedalikeError:
+        raise
+    except Exception as error:
+        raise MethodError(
+            f"The method {named.name} cannot be built ({error}); mend it, or its options."
+        ) from error
     if not isinstance(method, Method):
         raise MethodError(f"{named.name} is no method; make it a medalike.methods.Method, or return one.")
     if "descriptor" in named.options:
         lender = load_method(_choose("descriptor", named.options, {name: name for name in BUILT_IN}), encoder)
-        method = replace(method, descriptor=lender.descriptor, projection=lender.projection)
+        method = replace(
+            method, descriptor=lender.descriptor, projection=lender.projection, vocabulary=lender.vocabulary
+        )
     if named.options.keys() & {"selector", "classifier"}:
         method = _with_stages(method, named.options)
     return method
@@ -119,7 +130,7 @@ def _foreign(name: str) -> Any:
 def _typed(name: str, builder: Callable[..., object], options: Mapping[str, str]) -> dict[str, object]:
     """The options, converted to the types in the builder's signature."""
     signature = inspect.signature(builder, eval_str=True).parameters
-    parameters = {key: each for key, each in signature.items() if each.kind != each.POSITIONAL_ONLY}
+    parameters = {key.lower(): each for key, each in signature.items() if each.kind != each.POSITIONAL_ONLY}
     values: dict[str, object] = {}
     for key, text in options.items():
         if key not in parameters:
@@ -133,7 +144,7 @@ def _typed(name: str, builder: Callable[..., object], options: Mapping[str, str]
             values[key] = _choose(key, options, _TRUTHS)
         else:
             values[key] = _number(key, text, kind) if kind in (int, float) else text
-    return values
+    return {parameters[key].name: value for key, value in values.items()}
 
 
 def _number(key: str, text: str, kind: Callable[[str], float]) -> float:

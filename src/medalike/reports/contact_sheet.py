@@ -8,15 +8,17 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from medalike.arrays import Picture
-from medalike.errors import OutputError
-from medalike.records import Answer, Hit
+from medalike.errors import OutputError, QueryError
+from medalike.records import Answer, Box, Hit
 from medalike.reports.wording import percent, printable, scope_of_differential
+
+PictureOf = Callable[[str, int | None, str | None], Picture]
 
 MOST_PICTURES = 1000
 
 _TILE, _GAP, _LINE, _COLUMNS = 224, 14, 19, 5
 _CELL = (_TILE + _GAP, _TILE + 3 * _LINE + _GAP)
-_PAPER, _INK, _FAINT, _ACCENT = "#14171c", "#e8eaed", "#9aa3ad", "#6cb6ff"
+_PAPER, _INK, _FAINT, _ACCENT, _REGION = "#14171c", "#e8eaed", "#9aa3ad", "#6cb6ff", "#ffc857"
 
 
 def check_size(queries: int, k: int) -> None:
@@ -26,13 +28,18 @@ def check_size(queries: int, k: int) -> None:
         )
 
 
-def contact_sheet(
-    answers: Sequence[tuple[Answer, Picture]], preview: Callable[[str], Picture]
-) -> Image.Image:
-    """Each answer comes with its query's picture; `preview` gives a hit's by id."""
-    columns = min(_COLUMNS, max(3, *(len(answer.hits) for answer, _ in answers)))
+def contact_sheet(answers: Sequence[Answer], picture: PictureOf, window: str | None = None) -> Image.Image:
+    """`picture` is `Archive.picture`. The window applies to the queries, and to the hits that are CT."""
+    columns = min(_COLUMNS, max(3, *(len(answer.hits) for answer in answers)))
     width = _GAP + (columns + 1) * _CELL[0]
-    panels = [_panel(answer, picture, preview, columns, width) for answer, picture in answers]
+
+    def windowed(image: str, frame: int | None = None) -> Picture:
+        try:
+            return picture(image, frame, window)
+        except QueryError:
+            return picture(image, frame, None)
+
+    panels = [_panel(answer, windowed, columns, width) for answer in answers]
     sheet, top = Image.new("RGB", (width, sum(panel.height for panel in panels))), 0
     for panel in panels:
         sheet.paste(panel, (0, top))
@@ -41,22 +48,31 @@ def contact_sheet(
 
 
 def _panel(
-    answer: Answer, query: Picture, preview: Callable[[str], Picture], columns: int, width: int
+    answer: Answer, picture: Callable[[str, int | None], Picture], columns: int, width: int
 ) -> Image.Image:
-    heading = list(_heading(answer))
+    heading = _heading(answer)
     top = _GAP + len(heading) * _LINE + (_GAP if heading else 0)
     rows = max(1, -(-len(answer.hits) // columns))
     panel = Image.new("RGB", (width, top + rows * _CELL[1]), _PAPER)
     for number, (text, colour) in enumerate(heading):
         _write(panel, (_GAP, _GAP + number * _LINE), text, colour, width - 2 * _GAP)
-    _tile(panel, (_GAP, top), query, [("Query", _ACCENT), (Path(answer.query).name, _FAINT)])
-    ImageDraw.Draw(panel).rectangle(
-        (_GAP - 2, top - 2, _GAP + _TILE + 1, top + _TILE + 1), outline=_ACCENT, width=2
-    )
+    if shown := answer.shown:
+        query = picture(shown.image, shown.frame)
+        caption = [("Query", _ACCENT), (Path(answer.query).name, _FAINT), (_frame(shown.frame), _FAINT)]
+        _tile(panel, (_GAP, top), _thumbnail(query, shown.box, query.shape[1]), caption)
+    else:
+        _tile(
+            panel,
+            (_GAP, top),
+            Image.new("RGB", (_TILE, _TILE), _PAPER),
+            [("Query", _ACCENT), (answer.query, _INK)],
+        )
+    outline = _GAP - 2, top - 2, _GAP + _TILE + 1, top + _TILE + 1
+    ImageDraw.Draw(panel).rectangle(outline, outline=_ACCENT, width=2)
     for number, hit in enumerate(answer.hits):
         row, column = divmod(number, columns)
         corner = _GAP + (column + 1) * _CELL[0], top + row * _CELL[1]
-        _tile(panel, corner, preview(hit.id), _caption(number + 1, hit))
+        _tile(panel, corner, _thumbnail(picture(hit.id, None), hit.box, hit.width), _caption(number + 1, hit))
     return panel
 
 
@@ -71,7 +87,7 @@ def _heading(answer: Answer) -> list[tuple[str, str]]:
 
 
 def _caption(rank: int, hit: Hit) -> list[tuple[str, str]]:
-    details = [f"similarity {hit.similarity:.2f}", hit.modality, f"frame {hit.frame}" if hit.frame else ""]
+    details = [f"score {hit.score:.2f}", hit.modality, _frame(hit.frame)]
     return [
         (f"{rank}. {'; '.join(hit.labels) or 'no label'}", _INK),
         (" · ".join(filter(None, details)), _FAINT),
@@ -79,10 +95,25 @@ def _caption(rank: int, hit: Hit) -> list[tuple[str, str]]:
     ]
 
 
+def _frame(frame: int | None) -> str:
+    return f"frame {frame}" if frame else ""
+
+
+def _thumbnail(picture: Picture, box: Box | None, full_width: int) -> Image.Image:
+    """`box` is in the pixels of an image `full_width` wide."""
+    scale = _TILE / max(picture.shape[:2])
+    size = max(1, round(picture.shape[1] * scale)), max(1, round(picture.shape[0] * scale))
+    image = Image.fromarray(picture).resize(size).convert("RGB")
+    if box:
+        x, y, width, height = (side * image.width / full_width for side in box)
+        ImageDraw.Draw(image).rectangle((x, y, x + width, y + height), outline=_REGION, width=2)
+    return ImageOps.pad(image, (_TILE, _TILE))
+
+
 def _tile(
-    panel: Image.Image, corner: tuple[int, int], picture: Picture, caption: list[tuple[str, str]]
+    panel: Image.Image, corner: tuple[int, int], image: Image.Image, caption: list[tuple[str, str]]
 ) -> None:
-    panel.paste(ImageOps.pad(Image.fromarray(picture).convert("RGB"), (_TILE, _TILE)), corner)
+    panel.paste(image, corner)
     for number, (text, colour) in enumerate(caption):
         _write(panel, (corner[0], corner[1] + _TILE + 5 + number * _LINE), text, colour, _TILE)
 

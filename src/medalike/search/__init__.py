@@ -2,7 +2,7 @@
 
 from medalike.search.fitting import fit
 from medalike.search.gallery import Findings, Gallery
-from medalike.search.query import Candidate, Query, Result, Scope
+from medalike.search.query import Candidate, Query, Region, Result, Scope
 from medalike.search.retriever import Retriever
 
-__all__ = ["Candidate", "Findings", "Gallery", "Query", "Result", "Retriever", "Scope", "fit"]
+__all__ = ["Candidate", "Findings", "Gallery", "Query", "Region", "Result", "Retriever", "Scope", "fit"]

@@ -18,13 +18,13 @@ _MARGIN = 1.12
 
 
 def fit_scale(gallery: Gallery) -> Floats:
-    deviation = gallery.vectors[sample(np.arange(len(gallery.groups)), 1000)].std(axis=0)
+    deviation = gallery.stored.vectors[sample(np.arange(len(gallery.groups)), 1000)].std(axis=0)
     return np.asarray(deviation + 0.1 * deviation.mean() + 1e-12)
 
 
 def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floats, rows: Ints) -> float:
     """The distance from `vector` to the blend of its nearest `rows` that comes closest to it."""
-    offsets = (gallery.vectors[np.sort(best(similarity, rows, _NEIGHBOURS))] - vector) / scale
+    offsets = (gallery.stored.vectors[np.sort(best(similarity, rows, _NEIGHBOURS))] - vector) / scale
     overlap = (offsets @ offsets.T).astype(np.float64)
     overlap += (_SMOOTHING * overlap.diagonal().mean() + 1e-12) * np.eye(len(overlap))
     shares = np.linalg.solve(overlap, np.ones(len(overlap)))

@@ -8,31 +8,21 @@ from medalike.arrays import Arrays, Floats, Ints
 from medalike.methods import Method
 from medalike.search import familiarity
 from medalike.search.calibration import calibrate
-from medalike.search.gallery import Gallery, Vectors, in_chunks, sample
+from medalike.search.features import fit_projection, project
+from medalike.search.gallery import Gallery, in_chunks, sample
 from medalike.search.learned import fit_models
 from medalike.search.parts import nested
 from medalike.search.retriever import Retriever
 from medalike.search.votes import vote
 
-_PROJECTION_SAMPLE = 8192
 _TRIAL_QUERIES = 400
 
 
 def fit(method: Method, gallery: Gallery) -> Retriever:
     """A retriever held in memory. An archive takes the same steps, and saves what each gives."""
-    projection = fit_projection(method, gallery.vectors)
-    features = np.concatenate(list(project(method, projection, gallery.vectors)))
+    projection = fit_projection(method, gallery.stored)
+    features = np.concatenate(list(project(method, projection, gallery.stored)))
     return Retriever(method, gallery, projection, features, fit_judgement(method, gallery, features))
-
-
-def fit_projection(method: Method, vectors: Vectors) -> Arrays:
-    return method.projection.fit(vectors[sample(np.arange(len(vectors)), _PROJECTION_SAMPLE)])
-
-
-def project(method: Method, projection: Arrays, vectors: Vectors) -> Iterator[Floats]:
-    """The features of every image, a few thousand at a time."""
-    for rows in in_chunks(np.arange(len(vectors))):
-        yield np.asarray(method.projection.apply(projection, vectors[rows]), np.float32)
 
 
 def fit_judgement(method: Method, gallery: Gallery, features: Floats) -> Arrays:
@@ -42,8 +32,8 @@ def fit_judgement(method: Method, gallery: Gallery, features: Floats) -> Arrays:
     fitted = {"scale": scale} | nested("models", fit_models(method, gallery, features))
 
     def trials(rows: Ints) -> Iterator[tuple[int, Floats]]:
-        for row in sample(rows, _TRIAL_QUERIES):
-            yield row, method.ranker.similarity(features[row], features)
+        for some in in_chunks(sample(rows, _TRIAL_QUERIES), 32):
+            yield from zip(some.tolist(), method.ranker.similarities(features[some], features), strict=True)
 
     def limit(rows: Ints) -> Arrays:
         groups = gallery.groups[rows]
@@ -51,7 +41,7 @@ def fit_judgement(method: Method, gallery: Gallery, features: Floats) -> Arrays:
             return {}
         remoteness = []
         for row, similarity in trials(rows):
-            vector, others = gallery.vectors[np.array([row])][0], rows[groups != gallery.groups[row]]
+            vector, others = gallery.stored.vectors[np.array([row])][0], rows[groups != gallery.groups[row]]
             remoteness.append(familiarity.remoteness(gallery, scale, vector, similarity, others))
         return familiarity.fit_limit(remoteness)
 

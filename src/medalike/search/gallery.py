@@ -1,27 +1,18 @@
 """The images that a search chooses from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
-from medalike.arrays import Floats, Ints
-
-_CHUNK = 4096
-
-
-class Vectors(Protocol):
-    """A descriptor's vectors. An array will do; a store can fetch them on demand."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: Ints, /) -> Floats: ...
+from medalike.arrays import Floats, Ints, Mask, Picture
+from medalike.descriptors import Descriptions
 
 
-def in_chunks(rows: Ints) -> Iterator[Ints]:
-    return (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK))
+def in_chunks(rows: Ints, size: int = 512) -> Iterator[Ints]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 def sample(rows: Ints, most: int) -> Ints:
@@ -64,10 +55,21 @@ class Findings:
 
 @dataclass(frozen=True)
 class Gallery:
-    vectors: Vectors
+    stored: Descriptions
     groups: Ints
     """Images that may be of one patient share a number, from 0 up."""
     findings: Findings
+    series: Ints | None = None
+    """Slices of one series share a number, from 0 up. By default each group is one series."""
+    preview: Callable[[int], Picture] | None = None
+
+    @property
+    def series_of_rows(self) -> Ints:
+        return self.groups if self.series is None else self.series
+
+    @cached_property
+    def is_labelled(self) -> Mask:
+        return np.isin(np.arange(len(self.groups)), self.findings.rows)
 
     @cached_property
     def supporters(self) -> tuple[Ints, Ints]:

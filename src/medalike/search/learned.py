@@ -18,6 +18,7 @@ WHOLE = FOLDS
 
 FEWEST_PATIENTS = 4
 MOST_DIAGNOSES = 500
+_MOST_CALIBRATION_ROWS = 20_000
 _MOST_CALIBRATION_CELLS = 400_000
 _MOST_SELECTION_ROWS = 5000
 
@@ -54,6 +55,11 @@ class Model:
             scores[:, self._fitted["classes"]] = np.nan_to_num(seen, neginf=-1e6, posinf=1e6)
         return scores
 
+    def chances(self, features: Floats) -> Floats:
+        if not len(features):
+            return np.zeros((0, self._diagnoses))
+        return calibration.probabilities(self.calibration, self.scores(features))
+
 
 def fit_models(method: Method, gallery: Gallery, features: Floats) -> Arrays:
     """Empty if there is nothing to learn, or too few labels to learn it from."""
@@ -66,28 +72,34 @@ def fit_models(method: Method, gallery: Gallery, features: Floats) -> Arrays:
         return {}
     models = [_fit_model(method, gallery, features, lesson) for lesson in lessons]
     if method.classifier:
-        rows = sample(findings.labelled, min(20_000, _MOST_CALIBRATION_CELLS // len(findings.names)))
-        scores = _held_out_scores(method, models, features, rows, folds, len(findings.names))
-        truth = findings.table(rows)
-        for fold, model in enumerate(models):
-            others = folds[rows] != fold
-            groups, exclusive = gallery.groups[rows[others]], findings.are_exclusive
-            calibrated = calibration.calibrate(scores[others], truth[others], groups, exclusive=exclusive)
-            model |= nested("calibration", calibrated)
+        _calibrate(method, gallery, features, models, folds)
     return {
         key: array for fold, model in enumerate(models) for key, array in nested(str(fold), model).items()
     }
 
 
-def _held_out_scores(
-    method: Method, models: list[Arrays], features: Floats, rows: Ints, folds: Ints, diagnoses: int
-) -> Floats:
-    scores = np.empty((len(rows), diagnoses), np.float32)
+def _calibrate(method: Method, gallery: Gallery, features: Floats, models: list[Arrays], folds: Ints) -> None:
+    """Adds to each model a calibration from the held-out scores of the patients whom it may see."""
+    findings, diagnoses = gallery.findings, len(gallery.findings.names)
+    rows = sample(findings.labelled, min(_MOST_CALIBRATION_ROWS, _MOST_CALIBRATION_CELLS // diagnoses))
+    truth, groups, folds = findings.table(rows), gallery.groups[rows], folds[rows]
+    scores, chances = np.empty_like(truth), np.empty_like(truth)
     for fold in range(FOLDS):
-        model = Model(method, models[fold], diagnoses)
-        for places in in_chunks(np.flatnonzero(folds[rows] == fold)):
-            scores[places] = model.scores(features[rows[places]])
-    return scores
+        for places in in_chunks(np.flatnonzero(folds == fold)):
+            scores[places] = Model(method, models[fold], diagnoses).scores(features[rows[places]])
+    links = []
+    for fold in range(FOLDS + 1):
+        seen = folds != fold
+        links.append(
+            calibration.calibrate(scores[seen], truth[seen], groups[seen], exclusive=findings.are_exclusive)
+        )
+        chances[~seen] = calibration.probabilities(links[fold], scores[~seen])
+    # Probabilities that a calibration was fitted to would make the conformal sets too small.
+    for fold, (model, link) in enumerate(zip(models, links, strict=True)):
+        seen = folds != fold
+        model |= nested(
+            "calibration", link | calibration.conformal_floor(chances[seen], truth[seen], groups[seen])
+        )
 
 
 def _fit_model(method: Method, gallery: Gallery, features: Floats, lesson: Ints) -> Arrays:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from medalike.arrays import Floats, Ints, Mask
+from medalike.arrays import Floats, Ints, Mask, Picture
+from medalike.descriptors import Descriptions
+from medalike.records import Box
 
 
 def _no_rows() -> Ints:
@@ -12,19 +14,33 @@ def _no_rows() -> Ints:
 
 
 @dataclass(frozen=True)
+class Region:
+    picture: Picture
+    box: Box
+
+
+@dataclass(frozen=True)
 class Query:
-    vector: Floats
+    slices: Descriptions | None
+    """One image, or the slices of a series in order. None leaves words and examples to do the ranking."""
     own_groups: Ints = field(default_factory=_no_rows)
     """The gallery's groups that may be the query's own patient."""
     copies: Ints = field(default_factory=_no_rows)
     """The rows that hold the very same pixels."""
+    region: Region | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
+    """What holds for every query of a call. The differential rests on the query's image alone."""
+
     k: int = 10
     allowed: Mask | None = None
-    """The rows that may be hits. The differential always draws on all."""
+    """The rows that may be hits."""
+    words: Floats | None = None
+    """What each row gains for its text; a row with 0 may not be a hit."""
+    liked: Ints = field(default_factory=_no_rows)
+    unliked: Ints = field(default_factory=_no_rows)
     same_patient: bool = False
     visual: bool = False
 
@@ -45,7 +61,12 @@ class Result:
     hits: Ints
     scores: Floats
     """For every row of the gallery, as is `similarity`."""
-    similarity: Floats
+    similarity: Floats | None
+    """None if there was no image to compare with."""
+    boxes: dict[int, Floats]
+    """For a region's hits: x, y, width and height, as shares of the hit's width and height."""
+    slice_matches: dict[int, list[tuple[int, float]]]
+    """For a series' hits: the row that each query slice matched, and how well."""
     familiar: bool | None
     differential: list[Candidate]
     """Every diagnosis that another patient has, likeliest first."""

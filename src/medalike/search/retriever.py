@@ -1,32 +1,26 @@
-"""The one search pipeline: compare, judge, re-rank, keep one hit a patient."""
+"""The one search pipeline: compare, judge, filter, re-rank, keep one hit a patient."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from medalike.arrays import Arrays, Floats, Ints, Mask
+from medalike.descriptors.descriptions import whole
+from medalike.encoders import Dinov2
+from medalike.errors import QueryError
 from medalike.methods import Method
-from medalike.search import calibration, familiarity, learned
+from medalike.search import feedback, learned, series
+from medalike.search.features import project
 from medalike.search.gallery import Gallery
+from medalike.search.judge import Judge, Sighting, Verdict
 from medalike.search.learned import Model
-from medalike.search.parts import part
-from medalike.search.query import Candidate, Query, Result, Scope
+from medalike.search.query import Query, Result, Scope
 from medalike.search.ranking import best, best_of_each_group
-from medalike.search.votes import vote
+from medalike.search.regions import CorrelationLocator, Locator, PatchLocator
 
-LISTED_DIAGNOSES = 10
-"""Closest cases are found for this many diagnoses."""
-
-_CLOSEST_CASES = 3
 _UNLABELLED_SHORTLIST = 500
-_OFTEN_UNSEEN = 0.1
-
-
-@dataclass(frozen=True)
-class _Opinion:
-    chances: Floats
-    calibrated: Arrays
-    classifier: Model | None
+_ODDS_OF_A_MARK = 3.0
+"""A liked image makes its diagnosis this much more wanted, and an unliked one this much less."""
 
 
 class Retriever:
@@ -37,132 +31,133 @@ class Retriever:
     ) -> None:
         self.method = method
         self.gallery = gallery
+        self.chosen_columns: Ints | None = judgement.get(f"models.{learned.WHOLE}.columns")
+        """What the method's selector chose, if it has one and labels to choose by."""
         self._projection = projection
         self._features = features
-        self._judgement = judgement
-        self._folds = learned.fold_of_group(gallery.groups)
-        models = [part(f"models.{fold}", judgement) for fold in range(learned.FOLDS + 1)]
-        self._models = [Model(method, fitted, len(gallery.findings.names)) for fitted in models if fitted]
-        self._unlabelled = np.ones(len(features), bool)
-        self._unlabelled[gallery.findings.rows] = False
-
-    @property
-    def chosen_columns(self) -> Ints | None:
-        """What the method's selector chose, if it has one and labels to choose by."""
-        return self._judgement.get(f"models.{learned.WHOLE}.columns")
+        self._judge = Judge(method, gallery, judgement)
 
     def search(self, query: Query, scope: Scope) -> Result:
         groups = self.gallery.groups
         others = ~np.isin(groups, query.own_groups)
         others[query.copies] = False
         # Copies carry the query's own labels, whoever they are filed under.
-        own_groups = np.union1d(query.own_groups, groups[query.copies[~self._unlabelled[query.copies]]])
-        model = self._model_without(own_groups)
-        features = self.method.projection.apply(self._projection, query.vector[None])[0]
-        similarity = self._similarity(features, None if scope.visual else model)
+        own_groups = np.union1d(
+            query.own_groups, groups[query.copies[self.gallery.is_labelled[query.copies]]]
+        )
+        model = self._judge.model_without(own_groups)
+        selecting = None if scope.visual else model
+        seen = self._compare(query, others, own_groups, selecting)
+        verdict = self._judge.verdict(seen, model) if seen else Verdict()
 
-        messages: list[str] = []
-        familiar = self._is_familiar(query, similarity, others, "stored")
-        opinion = None
-        if familiar is False:
-            messages.append("This image is unlike anything stored, so there is no differential.")
-        elif self._is_familiar(query, similarity, others & ~self._unlabelled, "labelled") is False:
-            messages.append("No labelled image is like this one, so there is no differential.")
-        elif self.gallery.patients_by_diagnosis(own_groups).any():
-            opinion = self._opinion(features, similarity, own_groups, model)
-            messages += self._caveats(opinion, familiar)
-
-        wanted = np.ones(len(groups), bool) if scope.allowed is None else scope.allowed
+        wanted = self._wanted(scope)
         eligible = wanted if scope.same_patient else wanted & others
-        scores = similarity.copy()
-        if opinion and opinion.classifier and not scope.visual:
-            scores += self._bonus(opinion, opinion.classifier, similarity, eligible)
-        if scope.same_patient:
-            scores[query.copies] = max(scores.max(), 1) + 1e-3
-            hits = best(scores, np.flatnonzero(eligible), scope.k)
+        rows: Ints = np.flatnonzero(eligible)
+        similarity = seen.similarity if seen else None
+        scores = self._refined(similarity, scope, selecting)
+        gains = np.zeros_like(scores) if scope.words is None else scope.words
+        if selecting and verdict.learned_chances is not None:
+            gains = gains + self._bonus(verdict.learned_chances, selecting, scope, scores, eligible)
+
+        boxes: dict[int, Floats] = {}
+        if query.region and len(rows):
+            scores = self._locator.context_weight * scores + gains
+            located = self._locator.locate(query.region, rows, scores, scope.k)
+            rows, boxes = located.rows, dict(zip(located.rows.tolist(), located.boxes, strict=True))
+            scores[rows] += located.similarity
         else:
-            hits = best_of_each_group(scores, np.flatnonzero(eligible), groups, scope.k)
+            scores = scores + gains
+
+        is_series = seen is not None and len(seen.by_slice) > 1
+        hits = self._pick(scores, rows, query, scope, is_series=is_series)
         return Result(
             hits=hits,
             scores=scores,
             similarity=similarity,
-            familiar=familiar,
-            differential=self._differential(opinion, similarity, own_groups) if opinion else [],
+            boxes=boxes,
+            slice_matches=self._slice_matches(seen, hits) if seen and is_series else {},
+            familiar=verdict.familiar,
+            differential=verdict.differential,
             left_out=int(np.count_nonzero(wanted & ~eligible)),
-            messages=messages,
+            messages=verdict.messages,
         )
 
-    def _model_without(self, own_groups: Ints) -> Model | None:
-        """A model that never saw these groups' labels, if there is one."""
-        folds = np.unique(self._folds[own_groups[np.isin(own_groups, self.gallery.supporters[0])]])
-        if not self._models or len(folds) > 1:
+    def _compare(self, query: Query, others: Mask, own_groups: Ints, model: Model | None) -> Sighting | None:
+        if query.slices is None:
             return None
-        return self._models[folds[0] if len(folds) else learned.WHOLE]
+        features = np.concatenate(list(project(self.method, self._projection, query.slices)))
+        by_slice = self._similarities(features, model)
+        similarity = series.series_similarity(by_slice, self.gallery.series_of_rows)
+        return Sighting(whole(query.slices.vectors), features, by_slice, similarity, others, own_groups)
 
-    def _similarity(self, features: Floats, model: Model | None) -> Floats:
-        if model:
-            return self.method.ranker.similarity(model.select(features), model.select(self._features))
-        return self.method.ranker.similarity(features, self._features)
+    def _similarities(self, features: Floats, model: Model | None) -> Floats:
+        """Each of `features` against every stored row."""
+        stored = model.select(self._features) if model else self._features
+        return self.method.ranker.similarities(model.select(features) if model else features, stored)
 
-    def _is_familiar(self, query: Query, similarity: Floats, among: Mask, kind: str) -> bool | None:
-        limit, rows = self._judgement.get(f"{kind}.limit"), np.flatnonzero(among)
-        if limit is None or not len(rows):
-            return None
-        scale = self._judgement["scale"]
-        return bool(familiarity.remoteness(self.gallery, scale, query.vector, similarity, rows) <= limit)
+    def _wanted(self, scope: Scope) -> Mask:
+        """The rows that meet the filter and the words, and that the user has not yet judged."""
+        groups, marked = self.gallery.groups, np.r_[scope.liked, scope.unliked]
+        wanted = (
+            ~np.isin(np.arange(len(groups)), marked)
+            if scope.same_patient
+            else ~np.isin(groups, groups[marked])
+        )
+        if scope.allowed is not None:
+            wanted &= scope.allowed
+        return wanted if scope.words is None else wanted & (scope.words > 0)
 
-    def _opinion(
-        self, features: Floats, similarity: Floats, own_groups: Ints, model: Model | None
-    ) -> _Opinion:
-        if model and model.calibration:
-            scores, calibrated = model.scores(features[None])[0], model.calibration
-        else:
-            model = None
-            scores, calibrated = vote(self.gallery, similarity, own_groups), part("votes", self._judgement)
-        return _Opinion(calibration.probabilities(calibrated, scores), calibrated, model)
-
-    def _caveats(self, opinion: _Opinion, familiar: bool | None) -> list[str]:
-        caveats = []
-        if self.method.classifier and not self._models:
-            caveats.append(
-                f"Too few labels to learn from (most diagnoses need {learned.FEWEST_PATIENTS} patients, "
-                "and there must be two), so hits go by appearance and vote."
+    def _refined(self, similarity: Floats | None, scope: Scope, model: Model | None) -> Floats:
+        marked = np.r_[scope.liked, scope.unliked]
+        if len(marked):
+            return feedback.refine(
+                similarity, marked, self._similarities(self._features[marked], model), len(scope.liked)
             )
-        if (unseen := float(opinion.calibrated["unseen"])) > _OFTEN_UNSEEN:
-            caveats.append(
-                f"{unseen:.0%} of this archive's patients have a diagnosis that no other has, "
-                "so the true one may well be missing from the differential."
-            )
-        if familiar is None:
-            caveats.append("The archive is too small to tell whether this image is of a kind that it knows.")
-        return caveats
+        return np.zeros(len(self._features), np.float32) if similarity is None else similarity
 
-    def _bonus(self, opinion: _Opinion, model: Model, similarity: Floats, eligible: Mask) -> Floats:
-        """An unlabelled image gains what its own predicted diagnoses would, weighted by their chances."""
-        findings, by_diagnosis = self.gallery.findings, self.method.ranker.bonus(opinion.chances)
-        bonus = np.zeros(len(similarity), np.float32)
-        np.maximum.at(bonus, findings.rows, by_diagnosis.astype(np.float32)[findings.classes])
-        guessed = best(similarity, np.flatnonzero(eligible & self._unlabelled), _UNLABELLED_SHORTLIST)
-        if len(guessed):
-            chances = calibration.probabilities(model.calibration, model.scores(self._features[guessed]))
-            bonus[guessed] = np.minimum(chances @ by_diagnosis, by_diagnosis.max())
+    def _bonus(self, chances: Floats, model: Model, scope: Scope, scores: Floats, eligible: Mask) -> Floats:
+        """What each row gains for its diagnoses; an unlabelled one, for those that it is likely to have."""
+        findings = self.gallery.findings
+        if len(scope.liked) or len(scope.unliked):
+            marks = sum(
+                sign * self._diagnoses(rows, model) for sign, rows in ((1, scope.liked), (-1, scope.unliked))
+            )
+            chances = chances * _ODDS_OF_A_MARK ** np.clip(marks, -20, 20)
+            chances /= chances.sum()
+        by_diagnosis = self.method.ranker.bonus(chances).astype(np.float32)
+        bonus = np.zeros(len(scores), np.float32)
+        np.maximum.at(bonus, findings.rows, by_diagnosis[findings.classes])
+        guessed = best(scores, np.flatnonzero(eligible & ~self.gallery.is_labelled), _UNLABELLED_SHORTLIST)
+        bonus[guessed] = np.minimum(model.chances(self._features[guessed]) @ by_diagnosis, by_diagnosis.max())
         return bonus
 
-    def _differential(self, opinion: _Opinion, similarity: Floats, own_groups: Ints) -> list[Candidate]:
-        findings, groups = self.gallery.findings, self.gallery.groups
-        patients = self.gallery.patients_by_diagnosis(own_groups)
-        plausible = calibration.not_ruled_out(opinion.calibrated, opinion.chances)
-        of_others = ~np.isin(groups[findings.rows], own_groups)
-        differential: list[Candidate] = []
-        for number in np.argsort(-opinion.chances, kind="stable"):
-            if not patients[number]:
-                continue
-            closest = findings.rows[:0]
-            if len(differential) < LISTED_DIAGNOSES:
-                rows = findings.rows[of_others & (findings.classes == number)]
-                closest = best_of_each_group(similarity, rows, groups, _CLOSEST_CASES)
-            chance, name = float(opinion.chances[number]), findings.names[number]
-            differential.append(
-                Candidate(name, chance, int(patients[number]), bool(plausible[number]), closest)
-            )
-        return differential
+    def _diagnoses(self, rows: Ints, model: Model) -> Floats:
+        """How many of the rows have each diagnosis, or are expected to."""
+        unlabelled = rows[~self.gallery.is_labelled[rows]]
+        known = self.gallery.findings.table(np.sort(rows)).sum(axis=0)
+        return np.asarray(known + model.chances(self._features[unlabelled]).sum(axis=0))
+
+    def _pick(self, scores: Floats, rows: Ints, query: Query, scope: Scope, *, is_series: bool) -> Ints:
+        if not scope.same_patient:
+            return best_of_each_group(scores, rows, self.gallery.groups, scope.k)
+        if len(query.copies):
+            scores[query.copies] += scores.max() - scores[query.copies].min() + 1e-3
+        if is_series:
+            return best_of_each_group(scores, rows, self.gallery.series_of_rows, scope.k)
+        return best(scores, rows, scope.k)
+
+    def _slice_matches(self, seen: Sighting, hits: Ints) -> dict[int, list[tuple[int, float]]]:
+        of_rows = self.gallery.series_of_rows
+        return {
+            int(hit): series.matched_slices(seen.by_slice, np.flatnonzero(of_rows == of_rows[hit]))
+            for hit in hits
+        }
+
+    @cached_property
+    def _locator(self) -> Locator:
+        gallery, descriptor = self.gallery, self.method.descriptor
+        if isinstance(descriptor, Dinov2) and gallery.stored.patches is not None:
+            return PatchLocator(descriptor, gallery.stored.patches, gallery.groups)
+        if gallery.preview is None:
+            raise QueryError("This gallery has neither patches nor previews; search without a region.")
+        return CorrelationLocator(gallery.preview, gallery.groups)

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
 
+from medalike.descriptors import Descriptions
 from medalike.imaging import Header
-
-PREVIEW_SIDE = 448
 
 
 class Location(NamedTuple):
@@ -28,7 +27,7 @@ class ImageEntry:
     is_hounsfield: bool
     preview: bytes = field(repr=False)
     preview_scale: float
-    vectors: list[bytes] = field(repr=False)
+    descriptions: list[Descriptions] = field(repr=False)
     """One for each of the spaces being filled, in their order."""
 
 

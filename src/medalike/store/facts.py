@@ -11,7 +11,9 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from medalike.arrays import Picture
+from medalike.arrays import Ints, Picture
+from medalike.errors import QueryError
+from medalike.imaging import Frame, Window, slice_order
 from medalike.records import Case
 from medalike.store.database import Database
 
@@ -35,6 +37,12 @@ def image_row(database: Database, public_id: str) -> int | None:
         "SELECT id FROM images JOIN lineage ON image = id WHERE public_id = ?", public_id.lower()
     )
     return row
+
+
+def series_of(database: Database, images: Ints) -> Ints:
+    """The series of each of the ascending `images`. A lone picture is a series of its own."""
+    pairs = np.fromiter(database.execute("SELECT image, series FROM lineage ORDER BY image"), (np.int64, 2))
+    return np.asarray(np.unique(pairs[np.searchsorted(pairs[:, 0], images), 1], return_inverse=True)[1])
 
 
 def case(database: Database, image: int) -> Case:
@@ -64,9 +72,27 @@ def case(database: Database, image: int) -> Case:
     )
 
 
-def preview(database: Database, image: int) -> Picture:
-    jpeg = database.value("SELECT jpeg FROM previews WHERE image = ?", image)
-    return np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
+def preview(database: Database, image: int, window: Window | None = None) -> Picture:
+    """A CT preview holds the fixed grey curve, which can be undone to show another window."""
+    query = "SELECT jpeg, is_hounsfield FROM previews JOIN images ON id = image WHERE image = ?"
+    jpeg, is_hounsfield = database.execute(query, image).fetchone()
+    picture = np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
+    if window and not is_hounsfield:
+        raise QueryError("Of stored images, only CT can be given another window; give the file instead.")
+    return Frame.from_curve(picture).display(window) if window else picture
+
+
+def slice_numbers(database: Database, image: int) -> dict[int, int]:
+    """For each image in this one's series: its frame if the series is one file, or else its place, from 0."""
+    rows = database.execute(
+        "SELECT images.id, position, instance_number, frame, images.file FROM lineage "
+        "JOIN images ON images.id = image JOIN files ON files.id = images.file "
+        "WHERE lineage.series = (SELECT series FROM lineage WHERE image = ?) ORDER BY images.id",
+        image,
+    ).fetchall()
+    if len({file for *_, file in rows}) == 1:
+        return {row[0]: row[3] for row in rows}
+    return {rows[place][0]: number for number, place in enumerate(slice_order(row[1:3] for row in rows))}
 
 
 def _best_path(database: Database, file: int) -> str:

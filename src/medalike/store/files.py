@@ -7,7 +7,7 @@ from medalike.imaging import Header
 from medalike.store import identities
 from medalike.store.database import Database
 from medalike.store.entries import FileEntry, ImageEntry, Location, SkippedEntry, public_id
-from medalike.store.spaces import revise_spaces
+from medalike.store.spaces import revise_spaces, store_description
 
 # The images of a file that have a label or a patient which no visible image with their pixels has.
 _SOLE_BEARER = """
@@ -38,10 +38,8 @@ def store_file(database: Database, entry: FileEntry, spaces: Sequence[int]) -> i
         if row is None:
             row = _add_image(database, file, name, image)
             new_images += 1
-        database.execute_many(
-            "INSERT OR IGNORE INTO vectors (image, space, vector) VALUES (?, ?, ?)",
-            [(row, space, vector) for space, vector in zip(spaces, image.vectors, strict=True)],
-        )
+        for space, description in zip(spaces, image.descriptions, strict=True):
+            store_description(database, row, space, description)
     earlier = _file_at(database, entry.location)
     if earlier not in (None, file):
         _inherit_labels(database, earlier, file)

@@ -64,12 +64,20 @@ class Kin:
     copies: list[int]
 
 
-def kin_of_file(
-    database: Database, header: Header, digest: bytes, pixel_hashes: Sequence[bytes], *, is_generic: bool
-) -> Kin:
-    same_patient = database.column(
-        "SELECT images.id FROM files JOIN images ON file = files.id WHERE digest = ?", digest
-    )
+@dataclass(frozen=True)
+class Marks:
+    """What ties a query's files to stored images."""
+
+    header: Header
+    digests: Sequence[bytes]
+    pixels: Sequence[tuple[bytes, bool]]
+    """Each frame's pixel hash, and whether the picture is generic."""
+
+
+def kin_of_files(database: Database, marks: Marks) -> Kin:
+    header = marks.header
+    of_file = "SELECT images.id FROM files JOIN images ON file = files.id WHERE digest = ?"
+    same_patient = [image for digest in marks.digests for image in database.column(of_file, digest)]
     for table, level, uid in (
         ("series", "series", header.series_uid),
         ("studies", "study", header.study_uid),
@@ -79,7 +87,7 @@ def kin_of_file(
             same_patient += database.column(query, uid)
     same_patient += images_of_patient(database, identities.from_header(header.patient_id), header.issuer)
     copies: list[int] = []
-    for pixels in pixel_hashes:
+    for pixels, is_generic in marks.pixels:
         alike = _with_pixels(database, pixels)
         copies += alike
         if not is_generic and not _are_stock(database, alike):

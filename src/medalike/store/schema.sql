@@ -102,6 +102,9 @@ CREATE TABLE vectors (
     UNIQUE (image, space)
 );
 
+-- The encoder's patch tokens, apart from the vectors so that those can be read quickly.
+CREATE TABLE patches (id INTEGER PRIMARY KEY REFERENCES vectors ON DELETE CASCADE, code BLOB NOT NULL);
+
 -- The scale is preview pixels for each of the image's own.
 CREATE TABLE previews (
     image INTEGER PRIMARY KEY REFERENCES images ON DELETE CASCADE,

@@ -2,11 +2,14 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from medalike.arrays import Floats, Ints
-from medalike.descriptors import Descriptor
+from medalike.arrays import Ints
+from medalike.descriptors import Descriptions, Descriptor
+from medalike.descriptors.descriptions import whole
 from medalike.imaging import DISPLAY_VERSION
 from medalike.store.database import Database
 
@@ -64,20 +67,39 @@ def described_images(database: Database, space: Space) -> Ints:
     return np.fromiter((image for (image,) in rows), np.int64)
 
 
-class StoredVectors:
-    """The vectors of `images`, read from the database as they are asked for."""
+def store_description(database: Database, image: int, space: int, description: Descriptions) -> None:
+    row = database.value(
+        "INSERT OR IGNORE INTO vectors (image, space, vector) VALUES (?, ?, ?) RETURNING id",
+        *(image, space, whole(description.vectors).tobytes()),
+    )
+    if row and description.patches is not None:
+        database.execute("INSERT INTO patches VALUES (?, ?)", row, whole(description.patches).tobytes())
 
-    def __init__(self, database: Database, space: Space, images: Ints) -> None:
-        self._database = database
-        self._space = space
-        self._images = images
+
+def stored_descriptions(
+    database: Database, descriptor: Descriptor, space: Space, images: Ints
+) -> Descriptions:
+    """Those of `images`, read from the database as they are asked for."""
+    rows = f"json_each(?) CROSS JOIN vectors ON image = value AND space = {int(space.id)}"
+    vectors = _StoredRows(database, f"SELECT vector FROM {rows}", images, descriptor.precision, "float32")
+    codes = f"SELECT code FROM {rows} CROSS JOIN patches ON patches.id = vectors.id"
+    patches = _StoredRows(database, codes, images, "uint8", "uint8")
+    return Descriptions(vectors, patches if descriptor.has_patches else None)
+
+
+@dataclass(frozen=True)
+class _StoredRows:
+    database: Database
+    query: str
+    """Its cross joins keep the order of the ids that it is given."""
+    images: Ints
+    stored_type: str
+    given_type: str
 
     def __len__(self) -> int:
-        return len(self._images)
+        return len(self.images)
 
-    def __getitem__(self, rows: Ints) -> Floats:
-        blobs = self._database.column(
-            "SELECT vector FROM json_each(?) CROSS JOIN vectors ON image = value AND space = ? ORDER BY key",
-            *(json.dumps(self._images[rows].tolist()), self._space.id),
-        )
-        return np.frombuffer(b"".join(blobs), self._space.precision).reshape(len(rows), -1).astype(np.float32)
+    def __getitem__(self, rows: Ints) -> NDArray[Any]:
+        blobs = self.database.column(self.query, json.dumps(self.images[rows].tolist()))
+        values = np.frombuffer(b"".join(blobs), self.stored_type)
+        return values.reshape(len(rows), -1).astype(self.given_type, copy=False)

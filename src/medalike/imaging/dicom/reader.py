@@ -31,6 +31,9 @@ class DicomReader:
     def frames_to_index(self) -> Sequence[int]:
         return self._layout.frames_to_index()
 
+    def position(self, number: int) -> float | None:
+        return self._layout.position(number)
+
     def frame(self, number: int) -> Frame:
         pixels, photometric = self._pixel_data.decode(number)
         position = self._layout.position(number)

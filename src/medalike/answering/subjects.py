@@ -1,0 +1,123 @@
+"""Reads and describes what a query's file or folder shows. It needs no archive, so any thread can do it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from medalike.answering import stacks
+from medalike.answering.request import Request
+from medalike.answering.stacks import Slice, Stack
+from medalike.arrays import Picture
+from medalike.descriptors import Descriptions, Descriptor
+from medalike.errors import QueryError
+from medalike.imaging import Frame, Header, Window, open_image
+from medalike.records import Box
+from medalike.search import Region
+from medalike.store.groups import Marks
+
+MOST_SLICES = 48
+"""A longer series is thinned evenly."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    slices: dict[int, Slice]
+    """Those that were described, by number."""
+    described: Descriptions
+    marks: Marks
+    shown: Slice
+    region: Region | None
+    messages: list[str]
+
+
+def picture(frame: Frame, window: Window | None) -> Picture:
+    return frame.display(window) if window else frame.canonical()
+
+
+def read_subject(text: str, request: Request, descriptor: Descriptor) -> Subject:
+    is_folder = os.path.isdir(text)  # noqa: PTH112 - Path would take "" for this folder
+    if request.series is not None and not is_folder:
+        raise QueryError("--series chooses among the series of a folder; give a folder, or leave it out.")
+    stack = stacks.of_folder(text, request.series) if is_folder else stacks.of_file(text)
+    single = None
+    if request.frame is not None:
+        single = _numbered(stack, request.frame) if is_folder else Slice(text, request.frame)
+    elif request.region and len(stack.numbered) > 1:
+        raise QueryError(f"The box must lie on one slice; add --frame, from {_span(stack)}.")
+    wanted = {request.frame or 0: single} if single and not request.slice_range else _thinned(stack, request)
+
+    described: dict[int, Descriptions] = {}
+    pixels, plain, messages = [], [], list(stack.messages)
+    for number, (header, frame) in zip(wanted, _frames(list(wanted.values())), strict=True):
+        described[number] = descriptor.description(picture(frame, request.shown_in))
+        pixels.append((frame.pixel_hash, frame.is_plain or header.is_screen))
+        plain += [number] * frame.is_plain
+    if request.window and request.window.isalpha() and not frame.is_hounsfield:
+        messages.append(
+            "Named windows are in Hounsfield units, and this image is not; try --window CENTRE,WIDTH."
+        )
+    # Empty slices match those of any series.
+    kept = [number for number in described if number not in plain] or list(described)
+    shown = single or wanted[kept[len(kept) // 2]]
+    return Subject(
+        slices={number: wanted[number] for number in kept},
+        described=Descriptions.joined([described[number] for number in kept]),
+        marks=Marks(header, list(_digests(stack)), pixels),
+        shown=shown,
+        region=_region(shown, request.region, request.shown_in) if request.region else None,
+        messages=messages,
+    )
+
+
+def check_box(box: Box, width: int, height: int) -> None:
+    if min(box.x, box.y) < 0 or box.x + box.width > width or box.y + box.height > height:
+        raise QueryError(
+            f"The box {','.join(map(str, box))} reaches outside the image, which is {width} wide and "
+            f"{height} high; give X,Y,WIDTH,HEIGHT within that, from the top left."
+        )
+
+
+def _region(where: Slice, box: Box, window: Window | None) -> Region:
+    [(_, frame)] = _frames([where])
+    whole = picture(frame, window)
+    check_box(box, whole.shape[1], whole.shape[0])
+    return Region(whole, box)
+
+
+def _numbered(stack: Stack, number: int) -> Slice:
+    if number not in stack.numbered:
+        raise QueryError(f"The series has no slice {number}; choose one from {_span(stack)}.")
+    return stack.numbered[number]
+
+
+def _thinned(stack: Stack, request: Request) -> dict[int, Slice]:
+    numbers = list(stack.numbered)
+    if within := request.slice_range:
+        numbers = [number for number in numbers if number in within]
+        if not numbers or within[-1] > max(stack.numbered):
+            raise QueryError(
+                f"The series has no slices {within[0]} to {within[-1]}; choose from {_span(stack)}."
+            )
+    places = np.unique(np.linspace(0, len(numbers) - 1, MOST_SLICES).round().astype(int))
+    return {numbers[place]: stack.numbered[numbers[place]] for place in places}
+
+
+def _span(stack: Stack) -> str:
+    return f"{min(stack.numbered)} to {max(stack.numbered)}"
+
+
+def _frames(slices: Sequence[Slice]) -> Iterator[tuple[Header, Frame]]:
+    for path, of_file in groupby(slices, lambda each: each.path):
+        with open_image(Path(path)) as file:
+            yield from ((file.header, file.frame(each.frame)) for each in of_file)
+
+
+def _digests(stack: Stack) -> Iterator[bytes]:
+    """Of all its files, since those that were not described are the patient's too."""
+    for path in {each.path for each in stack.numbered.values()}:
+        with open_image(Path(path)) as file:
+            yield file.digest()

@@ -1,0 +1,130 @@
+"""What an image is likely to be: whether it is familiar, and if so, its differential."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from medalike.arrays import Arrays, Floats, Ints, Mask
+from medalike.methods import Method
+from medalike.search import calibration, familiarity, learned
+from medalike.search.gallery import Gallery, sample
+from medalike.search.learned import Model
+from medalike.search.parts import part
+from medalike.search.query import Candidate
+from medalike.search.ranking import best_of_each_group
+from medalike.search.votes import vote
+
+LISTED_DIAGNOSES = 10
+"""Closest cases are found for this many diagnoses."""
+
+_CLOSEST_CASES = 3
+_OFTEN_UNSEEN = 0.1
+_SLICES_CHECKED = 7
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A query's slices, set against the gallery."""
+
+    vectors: Floats
+    features: Floats
+    by_slice: Floats
+    """Slices x the gallery's rows."""
+    similarity: Floats
+    others: Mask
+    """The rows that are neither of the query's patient nor its copies."""
+    own_groups: Ints
+
+
+@dataclass(frozen=True)
+class Verdict:
+    familiar: bool | None = None
+    messages: list[str] = field(default_factory=list)
+    differential: list[Candidate] = field(default_factory=list)
+    learned_chances: Floats | None = None
+    """By diagnosis, if a classifier gave them; a vote's would only echo the ranking."""
+
+
+class Judge:
+    def __init__(self, method: Method, gallery: Gallery, judgement: Arrays) -> None:
+        self._method = method
+        self._gallery = gallery
+        self._judgement = judgement
+        self._folds = learned.fold_of_group(gallery.groups)
+        models = [part(f"models.{fold}", judgement) for fold in range(learned.FOLDS + 1)]
+        self._models = [Model(method, fitted, len(gallery.findings.names)) for fitted in models if fitted]
+
+    def model_without(self, own_groups: Ints) -> Model | None:
+        """A model that never saw these groups' labels, if there is one."""
+        folds = np.unique(self._folds[own_groups[np.isin(own_groups, self._gallery.supporters[0])]])
+        if not self._models or len(folds) > 1:
+            return None
+        return self._models[folds[0] if len(folds) else learned.WHOLE]
+
+    def verdict(self, seen: Sighting, model: Model | None) -> Verdict:
+        familiar = self._is_familiar(seen, seen.others, "stored")
+        if familiar is False:
+            return Verdict(False, ["This image is unlike anything stored, so there is no differential."])
+        if self._is_familiar(seen, seen.others & self._gallery.is_labelled, "labelled") is False:
+            return Verdict(familiar, ["No labelled image is like this one, so there is no differential."])
+        if not self._gallery.patients_by_diagnosis(seen.own_groups).any():
+            return Verdict(familiar)
+        if model and model.calibration:
+            calibrated = model.calibration
+            chances = learned_chances = model.chances(seen.features).mean(axis=0)
+        else:
+            calibrated, learned_chances = part("votes", self._judgement), None
+            votes = vote(self._gallery, seen.similarity, seen.own_groups)
+            chances = calibration.probabilities(calibrated, votes)
+        differential = self._differential(seen, chances, calibration.not_ruled_out(calibrated, chances))
+        return Verdict(familiar, self._caveats(seen, calibrated, familiar), differential, learned_chances)
+
+    def _is_familiar(self, seen: Sighting, among: Mask, kind: str) -> bool | None:
+        limit, rows = self._judgement.get(f"{kind}.limit"), np.flatnonzero(among)
+        if limit is None or not len(rows):
+            return None
+        scale = self._judgement["scale"]
+        remoteness = [
+            familiarity.remoteness(self._gallery, scale, seen.vectors[each], seen.by_slice[each], rows)
+            for each in sample(np.arange(len(seen.vectors)), _SLICES_CHECKED)
+        ]
+        return bool(np.median(remoteness) <= limit)
+
+    def _caveats(self, seen: Sighting, calibrated: Arrays, familiar: bool | None) -> list[str]:
+        if familiar is None:
+            return [
+                f"With fewer than {familiarity.FEWEST_PATIENTS} patients stored, the differential is a rough "
+                "guide, and an unfamiliar image cannot be told apart."
+            ]
+        caveats = []
+        if self._method.classifier and not self._models:
+            caveats.append(
+                f"Too few labels to learn from (most diagnoses need {learned.FEWEST_PATIENTS} patients, "
+                "and there must be two), so hits go by appearance and vote."
+            )
+        if (unseen := float(calibrated["unseen"])) > _OFTEN_UNSEEN:
+            caveats.append(
+                f"{unseen:.0%} of this archive's patients have a diagnosis that no other has, "
+                "so the true one may well be missing from the differential."
+            )
+        if len(seen.vectors) > 1:
+            caveats.append("Probabilities are calibrated for single images; for a series they are a guide.")
+        return caveats
+
+    def _differential(self, seen: Sighting, chances: Floats, plausible: Mask) -> list[Candidate]:
+        findings, groups = self._gallery.findings, self._gallery.groups
+        patients = self._gallery.patients_by_diagnosis(seen.own_groups)
+        of_others = ~np.isin(groups[findings.rows], seen.own_groups)
+        differential: list[Candidate] = []
+        for number in np.argsort(-chances, kind="stable"):
+            if not patients[number]:
+                continue
+            closest = findings.rows[:0]
+            if len(differential) < LISTED_DIAGNOSES:
+                rows = findings.rows[of_others & (findings.classes == number)]
+                closest = best_of_each_group(seen.similarity, rows, groups, _CLOSEST_CASES)
+            name, chance = findings.names[number], float(chances[number])
+            differential.append(
+                Candidate(name, chance, int(patients[number]), bool(plausible[number]), closest)
+            )
+        return differential

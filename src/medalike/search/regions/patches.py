@@ -1,0 +1,165 @@
+"""Regions from stored patches: make a detector from the query's box, and slide it over every image."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from medalike.arrays import Floats, Ints
+from medalike.descriptors.descriptions import Rows
+from medalike.descriptors.patches import CHANNELS, DEPTHS, GRID, Patches
+from medalike.encoders import Dinov2
+from medalike.encoders.framing import content_box
+from medalike.methods.rankers import unit_rows
+from medalike.records import Box
+from medalike.search.gallery import in_chunks, sample
+from medalike.search.query import Region
+from medalike.search.ranking import best
+from medalike.search.regions.locator import Located, shortlist
+
+MOST_SCANNED = 50_000
+"""In a larger archive, the images that are most alike as a whole are scanned."""
+
+_SHORTLIST = 200
+_CORE = 0.6
+_RING = 1.5
+_RING_WEIGHT, _IMAGE_WEIGHT = 0.6, 0.2
+_SHRINKAGE = 3.0
+_EXPANSION = 8
+_STEPS = np.arange(2 * GRID - 1) / 2
+"""The places tried along each side, in patches: their centres, and half way between."""
+
+
+@dataclass(frozen=True)
+class _Statistics:
+    centre: Floats
+    scale: Floats
+    whitening: Floats
+    """Plays down the directions in which all patches vary, and so leaves what is particular to the region."""
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Averages a grid of values over a box of this size, in patches, at each of the places tried."""
+
+    width: float
+    height: float
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Places x patches."""
+        down, across = (
+            np.exp(-0.5 * ((_STEPS[:, None] - np.arange(GRID)) / max(0.4, side / 4)) ** 2)
+            for side in (self.height, self.width)
+        )
+        weights = np.kron(down, across)
+        # Vanishing weights would be denormal numbers, which are slow.
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float16).astype(np.float32)
+
+    def boxes(self, places: Ints, extents: Floats) -> Floats:
+        rows, columns = np.divmod(places, len(_STEPS))
+        centres = extents[:, :2] + (np.c_[_STEPS[columns], _STEPS[rows]] + 0.5) / GRID * extents[:, 2:]
+        sizes = np.array([self.width, self.height]) / GRID * extents[:, 2:]
+        sizes = np.minimum(sizes, 2 * np.minimum(centres, 1 - centres))
+        return np.asarray(np.c_[centres - sizes / 2, sizes])
+
+
+class PatchLocator:
+    context_weight = 0.15
+
+    def __init__(self, encoder: Dinov2, codes: Rows, groups: Ints) -> None:
+        self._encoder = encoder
+        self._codes = codes
+        self._groups = groups
+
+    def locate(self, region: Region, rows: Ints, prior: Floats, k: int) -> Located:
+        detector, window = self._detector(region)
+        if len(rows) > 2 * (size := max(_SHORTLIST, k)):
+            scanned = shortlist(prior, rows, self._groups, MOST_SCANNED) if len(rows) > MOST_SCANNED else rows
+            rough = prior.copy()
+            rough[scanned] += np.concatenate(
+                [self._scan(detector, window, some) for some in in_chunks(scanned)]
+            )
+            rows = shortlist(rough, scanned, self._groups, size)
+        first = self._match(detector, window, rows)
+        # The best finds are further examples of the lesion, and steady a detector made from a single one.
+        finds = best(first.max(axis=1) + prior[rows], np.arange(len(rows)), _EXPANSION)
+        tokens = self._tokens(rows[finds])
+        found = np.einsum("ip,ipc->c", window.weights[first[finds].argmax(axis=1)], tokens)
+        detector = unit_rows(
+            detector + self._sharpened(found - _RING_WEIGHT * tokens.mean(axis=1).sum(axis=0))
+        )
+        final = self._match(detector, window, rows)
+        extents = np.concatenate([Patches(self._codes[some]).extents for some in in_chunks(rows)])
+        return Located(rows, final.max(axis=1), window.boxes(final.argmax(axis=1), extents))
+
+    @cached_property
+    def _statistics(self) -> _Statistics:
+        patches = Patches(self._codes[sample(np.arange(len(self._codes)), 400)])
+        centre, scale = patches.moments()
+        tokens = np.concatenate(
+            [patches.tokens(depth, centre[depth], scale[depth])[:, ::5] for depth in range(DEPTHS)], axis=-1
+        ).reshape(-1, DEPTHS * CHANNELS)
+        covariance = tokens.T @ tokens / len(tokens) + _SHRINKAGE * np.eye(tokens.shape[1], dtype=np.float32)
+        return _Statistics(centre, scale, np.linalg.inv(covariance))
+
+    def _detector(self, region: Region) -> tuple[Floats, _Window]:
+        """What the middle of the box has that its surroundings lack."""
+        box, extent = region.box, _covering(content_box(region.picture), region.box)
+        known = self._statistics
+        tokens = (self._encoder.tokens(region.picture, extent) - known.centre[:, None]) / known.scale[:, None]
+        sides = np.array([box.width / extent.width, box.height / extent.height]) * GRID
+        middle = (
+            np.array([(box.x - extent.x) / extent.width, (box.y - extent.y) / extent.height]) * GRID
+            + sides / 2
+        )
+        core, ring = _cover(middle, _CORE * sides), _cover(middle, sides + 2 * _RING) - _cover(middle, sides)
+        weights = core / core.sum()
+        if ring.sum() >= 1:  # a box around everything has no surroundings
+            weights -= _RING_WEIGHT * ring / ring.sum() + _IMAGE_WEIGHT / GRID**2
+        return self._sharpened(weights @ unit_rows(np.hstack(list(tokens)))), _Window(*sides)
+
+    def _sharpened(self, direction: Floats) -> Floats:
+        return unit_rows(self._statistics.whitening @ direction.astype(np.float32))
+
+    def _tokens(self, rows: Ints) -> Floats:
+        patches, known = Patches(self._codes[rows]), self._statistics
+        depths = [patches.tokens(depth, known.centre[depth], known.scale[depth]) for depth in range(DEPTHS)]
+        return unit_rows(np.concatenate(depths, axis=-1))
+
+    def _match(self, detector: Floats, window: _Window, rows: Ints) -> Floats:
+        """Images x places."""
+        responses = [self._tokens(some) @ detector for some in in_chunks(rows, 4)]
+        return np.asarray(np.concatenate(responses) @ window.weights.T)
+
+    def _scan(self, detector: Floats, window: _Window, rows: Ints) -> Floats:
+        """Nearly what `_match` finds at best, by counting the bits that agree with the detector's signs."""
+        patches, known = Patches(self._codes[rows]), self._statistics
+        weights = detector.reshape(DEPTHS, CHANNELS) / known.scale
+        strong = np.abs(weights) > np.median(np.abs(weights))
+        signs, mask = (np.packbits(each, axis=-1).view(np.uint64)[:, None] for each in (weights > 0, strong))
+        differing = np.bitwise_count((np.ascontiguousarray(patches.bits).view(np.uint64) ^ signs) & mask)
+        agreement = 1 - 2 / strong.sum() * np.einsum("idpw->ip", differing, dtype=np.uint16).astype(
+            np.float32
+        )
+        means, spreads = patches.means - known.centre, patches.spreads
+        level, swing = np.tensordot(means, weights), np.tensordot(spreads, np.abs(weights) * strong)
+        length = np.sqrt(np.tensordot(means**2 + spreads**2, known.scale**-2))
+        return np.asarray((level + swing * (agreement @ window.weights.T).max(axis=1)) / length)
+
+
+def _cover(middle: Floats, sides: Floats) -> Floats:
+    """The share of each patch that a rectangle covers."""
+    edges = np.arange(GRID)
+    low, high = (middle - sides / 2)[:, None], (middle + sides / 2)[:, None]
+    across, down = (np.minimum(edges + 1, high) - np.maximum(edges, low)).clip(0)
+    return np.asarray(np.outer(down, across).ravel())
+
+
+def _covering(one: Box, other: Box) -> Box:
+    x, y = min(one.x, other.x), min(one.y, other.y)
+    right, bottom = (
+        max(one.x + one.width, other.x + other.width),
+        max(one.y + one.height, other.y + other.height),
+    )
+    return Box(x, y, right - x, bottom - y)
