@@ -46,7 +46,7 @@ def test_a_stored_id_gives_its_files_answer(opened, clinic):
     file = clinic.images / "p5-0.dcm"
     stored = opened.search(file, same_patient=True).hits[0].id
     assert opened.search(stored.upper()).hits == opened.search(file).hits
-    with pytest.raises(QueryError, match="already names one frame"):
+    with pytest.raises(QueryError, match="names one frame"):
         opened.search(stored, frame=3)
 
 
