@@ -1,4 +1,4 @@
-"""An image's patch tokens in 15 KB: each channel's mean and spread, and one bit for each token."""
+"""An image's patch tokens in 15 KB: each channel's mean and spread, and one bit a channel for each patch."""
 
 import numpy as np
 
@@ -6,28 +6,28 @@ from medalike.arrays import Bytes, Floats
 from medalike.records import Box
 
 GRID = 12
-DEPTHS = 2
-CHANNELS = 384
+WIDTH = 768
+"""The channels of a token."""
 
 _RECORD = np.dtype(
     [
         ("extent", "<u2", 4),
-        ("mean", "i1", (DEPTHS, CHANNELS)),
-        ("spread", "u1", (DEPTHS, CHANNELS)),
-        ("above", "u1", (DEPTHS, GRID * GRID, CHANNELS // 8)),
+        ("mean", "i1", WIDTH),
+        ("spread", "u1", WIDTH),
+        ("above", "u1", (GRID * GRID, WIDTH // 8)),
     ]
 )
 _EXTENT_STEPS, _MEAN_STEPS, _SPREAD_STEPS = 65535, 8, 32
 
 
 def encode(tokens: Floats, extent: Box, shape: tuple[int, ...]) -> Bytes:
-    """`tokens` are DEPTHS x patches x CHANNELS, and cover `extent` of a picture of this shape."""
-    mean = tokens.mean(axis=1)
-    offsets = tokens - mean[:, None]
+    """`tokens` are patches x WIDTH, and cover `extent` of a picture of this shape."""
+    mean = tokens.mean(axis=0)
+    offsets = tokens - mean
     record = np.zeros(1, _RECORD)
     record["extent"] = np.rint(np.divide(extent, [shape[1], shape[0]] * 2) * _EXTENT_STEPS)
     record["mean"] = np.rint(mean * _MEAN_STEPS).clip(-128, 127)
-    record["spread"] = np.rint(np.abs(offsets).mean(axis=1) * _SPREAD_STEPS).clip(0, 255)
+    record["spread"] = np.rint(np.abs(offsets).mean(axis=0) * _SPREAD_STEPS).clip(0, 255)
     record["above"] = np.packbits(offsets > 0, axis=-1)
     return record.view(np.uint8)
 
@@ -53,17 +53,18 @@ class Patches:
 
     @property
     def bits(self) -> Bytes:
-        """Images x depths x patches x packed channels: set where the token lies above its image's mean."""
+        """Images x patches x packed channels: set where the token lies above its image's mean."""
         return np.asarray(self._records["above"])
 
-    def tokens(self, depth: int, centre: Floats | float = 0.0, scale: Floats | float = 1.0) -> Floats:
+    def tokens(self, centre: Floats, scale: Floats, every: int = 1) -> Floats:
         """Images x patches x channels, less `centre` and divided by `scale`."""
-        spread = self.spreads[:, depth, None] / scale
-        tokens = np.unpackbits(self.bits[:, depth], axis=-1) * (2 * spread)
-        tokens += (self.means[:, depth, None] - centre) / scale - spread
-        return np.asarray(tokens)
+        spread = self.spreads[:, None] / scale
+        tokens = np.unpackbits(self.bits[:, ::every], axis=-1).astype(np.float32)
+        tokens *= 2 * spread
+        tokens += (self.means[:, None] - centre) / scale - spread
+        return tokens
 
     def moments(self) -> tuple[Floats, Floats]:
-        """The mean and deviation of each depth's channels, over all patches of all the images."""
+        """The mean and deviation of each channel, over all patches of all the images."""
         means = self.means
         return means.mean(axis=0), np.sqrt(means.var(axis=0) + np.square(self.spreads).mean(axis=0) + 1e-4)

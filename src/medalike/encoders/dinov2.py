@@ -7,13 +7,15 @@ import numpy as np
 
 from medalike.arrays import Floats, Picture
 from medalike.descriptors import Descriptions, Descriptor, Stage
-from medalike.descriptors.patches import CHANNELS, encode
+from medalike.descriptors.patches import WIDTH, encode
 from medalike.encoders.framing import content_box, square
-from medalike.encoders.network import GRAPH_VERSION, SIDE, Numbers, load_network
+from medalike.encoders.network import DEPTHS, GRAPH_VERSION, SIDE, Numbers, load_network
 from medalike.encoders.weights import Weights
 from medalike.records import Box
 
 __all__ = ["Dinov2", "Numbers"]
+
+CHANNELS = WIDTH // len(DEPTHS)
 
 _EXTREMES = 4
 _CENTRE_SPREAD = 0.18
@@ -41,7 +43,8 @@ class Dinov2(Descriptor):
         box = content_box(picture)
         tokens = self.tokens(picture, box)
         return Descriptions(
-            pool(tokens).astype(self.precision)[None], encode(tokens, box, picture.shape)[None]
+            pool(tokens).astype(self.precision)[None],
+            encode(np.hstack(list(tokens)), box, picture.shape)[None],
         )
 
     def tokens(self, picture: Picture, box: Box) -> Floats:

@@ -1,16 +1,18 @@
 """Which of the archive's own kinds of patch an image holds. Pooling blurs small findings; this does not."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from medalike.arrays import Arrays, Bytes, Floats
-from medalike.descriptors.patches import CHANNELS, Patches
+from medalike.descriptors.patches import Patches
 from medalike.methods.rankers import lengths, unit_rows
 
-_DEEP = -1
-_IMAGES_AT_ONCE = 8  # their tokens fit the processor's cache
-_TOKENS_A_WORD = 64
+_IMAGES_AT_ONCE = 4  # their tokens fit the processor's cache
+_MOST_THREADS = 8
+_TOKENS_A_WORD = 48
 _ROUNDS = 4
 
 
@@ -26,19 +28,18 @@ class Vocabulary:
 
     def fit(self, codes: Bytes) -> Arrays:
         random = np.random.default_rng(0)
-        centre, scale = (moment[_DEEP] for moment in Patches(codes).moments())
-        fitted = {"centre": centre, "scale": scale}
+        centre, scale = Patches(codes).moments()
         each = -(-self.words * _TOKENS_A_WORD // len(codes))
-        tokens = []
-        for code in codes:
-            of_image = Patches(code[None]).tokens(_DEEP, centre, scale)[0]
-            tokens.append(of_image[random.permutation(len(of_image))[:each]])
-        sample = unit_rows(random.permutation(np.concatenate(tokens)))
-        words = sample[: max(1, min(self.words, 2 * len(sample) // _TOKENS_A_WORD))]
+        tokens = (Patches(code[None]).tokens(centre, scale)[0] for code in codes)
+        sample = np.concatenate([image[random.permutation(len(image))[:each]] for image in tokens])
+        sample = unit_rows(sample[random.permutation(len(sample))])
+        words = sample[: min(self.words, len(sample) // _TOKENS_A_WORD)]
         for _ in range(_ROUNDS):
-            members = (sample @ words.T).argmax(axis=1) == np.arange(len(words))[:, None]
-            words = unit_rows(members.astype(np.float32) @ sample + 1e-3 * words)
-        fitted["words"] = words
+            nearest = (sample @ words.T).argmax(axis=1)
+            words = unit_rows(
+                np.array([sample[nearest == n].sum(axis=0) for n in range(len(words))]) + 1e-3 * words
+            )
+        fitted = {"centre": centre, "scale": scale, "words": words}
         presence = _presence(fitted, codes)
         return fitted | {"mean": presence.mean(axis=0), "deviation": presence.std(axis=0) + 0.01}
 
@@ -47,11 +48,11 @@ class Vocabulary:
 
 
 def _presence(fitted: Arrays, codes: Bytes) -> Floats:
-    presence = []
-    for start in range(0, len(codes), _IMAGES_AT_ONCE):
-        patches = Patches(codes[start : start + _IMAGES_AT_ONCE])
-        tokens = patches.tokens(_DEEP, fitted["centre"], fitted["scale"])
-        matches = (tokens.reshape(-1, CHANNELS) @ fitted["words"].T).reshape(*tokens.shape[:2], -1)
+    def best_matches(start: int) -> Floats:
+        tokens = Patches(codes[start : start + _IMAGES_AT_ONCE]).tokens(fitted["centre"], fitted["scale"])
+        matches = (tokens.reshape(-1, tokens.shape[-1]) @ fitted["words"].T).reshape(*tokens.shape[:2], -1)
         matches /= lengths(tokens)[..., None] + 1e-6
-        presence.append(matches.max(axis=1))
-    return np.concatenate(presence)
+        return np.asarray(matches.max(axis=1))
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        return np.concatenate(list(threads.map(best_matches, range(0, len(codes), _IMAGES_AT_ONCE))))

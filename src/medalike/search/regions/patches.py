@@ -7,7 +7,7 @@ import numpy as np
 
 from medalike.arrays import Floats, Ints
 from medalike.descriptors.descriptions import Rows
-from medalike.descriptors.patches import CHANNELS, DEPTHS, GRID, Patches
+from medalike.descriptors.patches import GRID, WIDTH, Patches
 from medalike.encoders import Dinov2
 from medalike.encoders.framing import content_box
 from medalike.methods.rankers import unit_rows
@@ -97,17 +97,15 @@ class PatchLocator:
     def _statistics(self) -> _Statistics:
         patches = Patches(self._codes[sample(np.arange(len(self._codes)), 400)])
         centre, scale = patches.moments()
-        tokens = np.concatenate(
-            [patches.tokens(depth, centre[depth], scale[depth])[:, ::5] for depth in range(DEPTHS)], axis=-1
-        ).reshape(-1, DEPTHS * CHANNELS)
-        covariance = tokens.T @ tokens / len(tokens) + _SHRINKAGE * np.eye(tokens.shape[1], dtype=np.float32)
+        tokens = patches.tokens(centre, scale, every=5).reshape(-1, WIDTH)
+        covariance = tokens.T @ tokens / len(tokens) + _SHRINKAGE * np.eye(WIDTH, dtype=np.float32)
         return _Statistics(centre, scale, np.linalg.inv(covariance))
 
     def _detector(self, region: Region) -> tuple[Floats, _Window]:
         """What the middle of the box has that its surroundings lack."""
         box, extent = region.box, _covering(content_box(region.picture), region.box)
         known = self._statistics
-        tokens = (self._encoder.tokens(region.picture, extent) - known.centre[:, None]) / known.scale[:, None]
+        tokens = (np.hstack(list(self._encoder.tokens(region.picture, extent))) - known.centre) / known.scale
         sides = np.array([box.width / extent.width, box.height / extent.height]) * GRID
         middle = (
             np.array([(box.x - extent.x) / extent.width, (box.y - extent.y) / extent.height]) * GRID
@@ -117,15 +115,14 @@ class PatchLocator:
         weights = core / core.sum()
         if ring.sum() >= 1:  # a box around everything has no surroundings
             weights -= _RING_WEIGHT * ring / ring.sum() + _IMAGE_WEIGHT / GRID**2
-        return self._sharpened(weights @ unit_rows(np.hstack(list(tokens)))), _Window(*sides)
+        return self._sharpened(weights @ unit_rows(tokens)), _Window(*sides)
 
     def _sharpened(self, direction: Floats) -> Floats:
         return unit_rows(self._statistics.whitening @ direction.astype(np.float32))
 
     def _tokens(self, rows: Ints) -> Floats:
-        patches, known = Patches(self._codes[rows]), self._statistics
-        depths = [patches.tokens(depth, known.centre[depth], known.scale[depth]) for depth in range(DEPTHS)]
-        return unit_rows(np.concatenate(depths, axis=-1))
+        known = self._statistics
+        return unit_rows(Patches(self._codes[rows]).tokens(known.centre, known.scale))
 
     def _match(self, detector: Floats, window: _Window, rows: Ints) -> Floats:
         """Images x places."""
@@ -135,16 +132,14 @@ class PatchLocator:
     def _scan(self, detector: Floats, window: _Window, rows: Ints) -> Floats:
         """Nearly what `_match` finds at best, by counting the bits that agree with the detector's signs."""
         patches, known = Patches(self._codes[rows]), self._statistics
-        weights = detector.reshape(DEPTHS, CHANNELS) / known.scale
+        weights = detector / known.scale
         strong = np.abs(weights) > np.median(np.abs(weights))
-        signs, mask = (np.packbits(each, axis=-1).view(np.uint64)[:, None] for each in (weights > 0, strong))
-        differing = np.bitwise_count((np.ascontiguousarray(patches.bits).view(np.uint64) ^ signs) & mask)
-        agreement = 1 - 2 / strong.sum() * np.einsum("idpw->ip", differing, dtype=np.uint16).astype(
-            np.float32
-        )
+        signs, mask = (np.packbits(each).view(np.uint64) for each in (weights > 0, strong))
+        differing = np.bitwise_count((patches.bits.view(np.uint64) ^ signs) & mask).astype(np.float32)
+        agreement = 1 - differing @ np.full(len(mask), 2 / strong.sum(), np.float32)
         means, spreads = patches.means - known.centre, patches.spreads
-        level, swing = np.tensordot(means, weights), np.tensordot(spreads, np.abs(weights) * strong)
-        length = np.sqrt(np.tensordot(means**2 + spreads**2, known.scale**-2))
+        level, swing = means @ weights, spreads @ (np.abs(weights) * strong)
+        length = np.sqrt((means**2 + spreads**2) @ known.scale**-2)
         return np.asarray((level + swing * (agreement @ window.weights.T).max(axis=1)) / length)
 
 
