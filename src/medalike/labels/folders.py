@@ -52,7 +52,12 @@ def from_folders(catalogue: Catalogue, roots: Sequence[Path]) -> Labelling:
     values = {
         (Target("image", image), LABEL): tuple(names) for image, names in given.items() if len(names) == 1
     }
-    return Labelling(values=values, patients={}, report=report)
+    disputes = {
+        (Target("image", image), LABEL): {(name,) for name in names}
+        for image, names in given.items()
+        if len(names) > 1
+    }
+    return Labelling(values=values, patients={}, disputes=disputes, report=report)
 
 
 def _label(folders: list[str]) -> str:

@@ -28,10 +28,14 @@ def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
         columns[LABEL] = _in_common_spelling(columns[LABEL], catalogue)
     covered = list(matcher.targets(rows_of))
     values: dict[tuple[Target, str], Values] = {}
+    disputes: dict[tuple[Target, str], set[Values]] = {}
     for name, column in columns.items():
         field = _Field(name, column, table.lines, problems)
-        agreed = field.agreed(field.claims(rows_of, covered))
-        values.update(((target, name), column[row]) for target, row in agreed)
+        claims = list(field.claims(rows_of, covered))
+        values.update(((target, name), column[row]) for target, row in field.agreed(claims))
+        for target, row in claims:
+            if row != _CONFLICT and (target, name) not in values:
+                disputes.setdefault((target, name), set()).add(column[row])
 
     patients: dict[Target, set[tuple[str, str]]] = {}
     if PATIENT in table.columns:
@@ -52,7 +56,8 @@ def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
         key_column=table.key_column,
         columns=table.columns,
     )
-    return Labelling(values=values, patients=patients, report=report)
+    disputes = {cell: rivals for cell, rivals in disputes.items() if len(rivals) > 1}
+    return Labelling(values=values, patients=patients, disputes=disputes, report=report)
 
 
 def _group_rows(

@@ -67,4 +67,6 @@ class Labelling:
     """The values of each (target, field). Only "label" can have several, and none is empty."""
     patients: dict[Target, set[tuple[str, str]]]
     """(Issuer, patient id), in clear. The issuer is "" if the table gives none."""
+    disputes: dict[tuple[Target, str], set[tuple[str, ...]]]
+    """What identical files were given for each (target, field) on which they disagree."""
     report: LabelReport

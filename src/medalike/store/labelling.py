@@ -53,8 +53,27 @@ def store_labelling(database: Database, labelling: Labelling, origin: str) -> No
     """Replaces the fields that the labelling sets, and leaves all others."""
     changed = [_set_field(database, *key, values, origin) for key, values in labelling.values.items()]
     changed += [_state_patients(database, target, named) for target, named in labelling.patients.items()]
+    _record_disputes(database, labelling)
     if any(changed):
         database.revise()
+
+
+def _record_disputes(database: Database, labelling: Labelling) -> None:
+    """Kept for `audit` until a later labelling speaks of the same field."""
+    cells = (*labelling.values, *labelling.disputes)
+    database.execute_many(
+        "DELETE FROM disputes WHERE image = ? AND field = ?",
+        ((target.id, field) for target, field in cells if target.level == "image"),
+    )
+    database.execute_many(
+        "INSERT OR IGNORE INTO disputes VALUES (?, ?, ?)",
+        (
+            (target.id, field, "; ".join(values))
+            for (target, field), rivals in labelling.disputes.items()
+            for values in rivals
+            if target.level == "image" and field != "notes"
+        ),
+    )
 
 
 def _set_field(database: Database, target: Target, field: str, values: tuple[str, ...], origin: str) -> bool:

@@ -84,6 +84,14 @@ CREATE TABLE labels (
 );
 CREATE INDEX labels_by_field ON labels (field, level);
 
+-- The rival values that the copies of one file were given for a field, which was therefore not set.
+CREATE TABLE disputes (
+    image INTEGER NOT NULL REFERENCES images ON DELETE CASCADE,
+    field TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (image, field, value)
+) WITHOUT ROWID;
+
 -- One descriptor's vectors. The revision changes whenever they do.
 CREATE TABLE spaces (
     id INTEGER PRIMARY KEY,
