@@ -17,6 +17,7 @@ from medalike.search.learned import Model
 from medalike.search.query import Query, Result, Scope
 from medalike.search.ranking import best, best_of_each_group
 from medalike.search.regions import CorrelationLocator, Locator, PatchLocator
+from medalike.search.votes import vote
 
 _UNLABELLED_SHORTLIST = 500
 _ODDS_OF_A_MARK = 3.0
@@ -55,18 +56,20 @@ class Retriever:
         rows: Ints = np.flatnonzero(eligible)
         similarity = seen.similarity if seen else None
         scores = self._refined(similarity, scope, selecting)
-        gains = np.zeros_like(scores) if scope.words is None else scope.words
-        if selecting and verdict.learned_chances is not None:
-            gains = gains + self._bonus(verdict.learned_chances, selecting, scope, scores, eligible)
-
+        words = 0 if scope.words is None else scope.words
+        chances = verdict.learned_chances
         boxes: dict[int, Floats] = {}
         if query.region and len(rows):
-            scores = self._locator.context_weight * scores + gains
+            scores = self._locator.context_weight * scores + words
             located = self._locator.locate(query.region, rows, scores, scope.k)
             rows, boxes = located.rows, dict(zip(located.rows.tolist(), located.boxes, strict=True))
             scores[rows] += located.similarity
+            if chances is not None:  # the cases with a like lesion have a say in which diagnosis leads
+                chances = chances * np.nan_to_num(np.exp(vote(self.gallery, scores, own_groups)))
         else:
-            scores = scores + gains
+            scores = scores + words
+        if selecting and chances is not None:
+            scores += self._bonus(chances, selecting, scope, scores, rows)
 
         is_series = seen is not None and len(seen.by_slice) > 1
         hits = self._pick(scores, rows, query, scope, is_series=is_series)
@@ -115,19 +118,20 @@ class Retriever:
             )
         return np.zeros(len(self._features), np.float32) if similarity is None else similarity
 
-    def _bonus(self, chances: Floats, model: Model, scope: Scope, scores: Floats, eligible: Mask) -> Floats:
+    def _bonus(self, chances: Floats, model: Model, scope: Scope, scores: Floats, rows: Ints) -> Floats:
         """What each row gains for its diagnoses; an unlabelled one, for those that it is likely to have."""
         findings = self.gallery.findings
         if len(scope.liked) or len(scope.unliked):
             marks = sum(
-                sign * self._diagnoses(rows, model) for sign, rows in ((1, scope.liked), (-1, scope.unliked))
+                sign * self._diagnoses(marked, model)
+                for sign, marked in ((1, scope.liked), (-1, scope.unliked))
             )
             chances = chances * _ODDS_OF_A_MARK ** np.clip(marks, -20, 20)
             chances /= chances.sum()
         by_diagnosis = self.method.ranker.bonus(chances).astype(np.float32)
         bonus = np.zeros(len(scores), np.float32)
         np.maximum.at(bonus, findings.rows, by_diagnosis[findings.classes])
-        guessed = best(scores, np.flatnonzero(eligible & ~self.gallery.is_labelled), _UNLABELLED_SHORTLIST)
+        guessed = best(scores, rows[~self.gallery.is_labelled[rows]], _UNLABELLED_SHORTLIST)
         bonus[guessed] = np.minimum(model.chances(self._features[guessed]) @ by_diagnosis, by_diagnosis.max())
         return bonus
 
