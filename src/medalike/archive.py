@@ -14,8 +14,9 @@ from medalike.answering.request import Request, SearchOptions
 from medalike.arrays import Picture
 from medalike.errors import QueryError
 from medalike.imaging import Window
-from medalike.records import Answer, Case, FailedQuery, IndexReport, Progress, Skipped, Status
-from medalike.store import Database, facts, summary
+from medalike.records import Answer, Case, Cohort, FailedQuery, IndexReport, Progress, Skipped, Status, Unit
+from medalike.store import Database, cohorts, facts, summary
+from medalike.store.filters import Where
 
 if TYPE_CHECKING:
     from medalike.answering.explaining import Explanation
@@ -36,6 +37,7 @@ class Archive:
         self._database = database
         self._fitted: dict[str, Fitted] = {}
         self._fitting = threading.Lock()
+        self._cohorts = cohorts.Selector(database)
 
     @classmethod
     def open(cls, folder: PathLike, *, create: bool = False) -> Self:
@@ -160,6 +162,19 @@ class Archive:
         protocol = Protocol(**options)
         with self._database.reading():
             return evaluate(self._database, _several(method), _text(encoder), protocol, on_progress)
+
+    def cohort(
+        self,
+        *,
+        where: Where | None = None,
+        text: str | None = None,
+        by: Unit = "image",
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> Cohort:
+        """What meets every condition of `where` and holds every word of `text`, or a page of that."""
+        with self._database.reading():
+            return cohorts.page(self._database, self._cohorts.select(where, text, by), offset, limit)
 
     def case(self, image_id: str) -> Case:
         """What is known of a stored image."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Box(NamedTuple):
@@ -158,6 +158,36 @@ class Status:
     sources: dict[str, bool]
     """Whether each can be reached now."""
     size_bytes: int
+
+
+Unit = Literal["image", "series", "study", "patient"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortEntry:
+    """An image, series, study or patient. The labels and counts are of its images that meet the filter."""
+
+    case: Case
+    """The image that stands for it: the middle slice of its largest series."""
+    labels: list[str]
+    images: int
+    series: int
+    studies: int
+    group: int
+    """The same for all images that may be of one patient."""
+    series_uid: str
+    study_uid: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cohort:
+    """A page of a cohort. `total` counts the entries of all its pages, and `images` their images."""
+
+    by: Unit
+    total: int
+    images: int
+    offset: int
+    entries: list[CohortEntry]
 
 
 class Progress(NamedTuple):

@@ -24,7 +24,7 @@ _Subject = TypeVar("_Subject")
 def values_of(database: Database, field: str) -> Iterator[tuple[int, str]]:
     """Each image with each value that it has for this field."""
     query = "SELECT image, distance, value FROM claims WHERE field = ? ORDER BY image, distance"
-    return _nearest(database.execute(query, field))
+    return nearest(database.execute(query, field))
 
 
 def field_names(database: Database) -> list[str]:
@@ -53,7 +53,7 @@ def case(database: Database, image: int) -> Case:
     ).fetchone()
     query = "SELECT field, distance, value FROM claims WHERE image = ? ORDER BY field, distance, value"
     known: dict[str, list[str]] = defaultdict(list)
-    for field, value in _nearest(database.execute(query, image)):
+    for field, value in nearest(database.execute(query, image)):
         known[field].append(value)
     labels = known.pop("label", [])
     fields = {field: "; ".join(values) for field, values in known.items()}
@@ -103,9 +103,9 @@ def _best_path(database: Database, file: int) -> str:
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
 
 
-def _nearest(claims: Iterable[tuple[_Subject, int, str]]) -> Iterator[tuple[_Subject, str]]:
+def nearest(claims: Iterable[tuple[_Subject, int, str]]) -> Iterator[tuple[_Subject, str]]:
     """An image's own value wins over its series', its study's and its patient's."""
     for subject, rows in groupby(claims, itemgetter(0)):
-        _, nearest = next(groupby(rows, itemgetter(1)))
-        for value in dict.fromkeys(row[2] for row in nearest):
+        _, closest = next(groupby(rows, itemgetter(1)))
+        for value in dict.fromkeys(row[2] for row in closest):
             yield subject, value
