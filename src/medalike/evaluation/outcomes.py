@@ -101,9 +101,8 @@ def put_to_method(
 ) -> None:
     """The method is fitted on the training side alone, and sees nothing of a query but its description."""
     cohort = trial.cohort
-    retriever = fit(
-        contender.method, Gallery(contender.described(trial.rows), trial.patients, trial.findings)
-    )
+    gallery = Gallery(contender.described(trial.rows), trial.patients, trial.findings)
+    retriever = fit(contender.method, gallery, for_stored_queries=False)
     everyone = Scope(k=int(trial.patients.max()) + 1, visual=scope.visual)
     unlabelled, pixels = ~trial.having(trial.classes), cohort.pixels[trial.rows]
     number_of = dict(zip(trial.findings.names, trial.classes, strict=True))

@@ -1,58 +1,63 @@
 """Turns scores into probabilities, and probabilities into conformal sets, from held-out patients."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from medalike.arrays import Arrays, Floats, Ints, Mask
 
 COVERAGE = 0.9
+
 _PENALTIES = (0.02, 0.5, 3.0)
 """On the slope, the offsets and the cross-terms."""
 
 _MOST_MIXED_DIAGNOSES = 40
 _PATIENTS_TO_MIX = 10
-_UNTESTED_SLOPE = 1.0
-"""Where no diagnosis recurs there is nothing to calibrate on: probabilities are shares of the vote."""
+_LEAST_SPREAD = 0.05
 
 
-def calibrate(scores: Floats, truth: Floats, groups: Ints, *, exclusive: bool) -> Arrays:
-    """`scores` were given without the row's own group, and are NaN where no other group has the diagnosis.
+class HeldOut(NamedTuple):
+    """Scores that were given without the row's own patient; NaN where no other has the diagnosis."""
 
-    Each patient counts once, however many images they have.
-    """
-    weights = _weights(groups)
-    known = ~np.isnan(scores)
-    usable = (truth * known).any(axis=1)
-    fitted: Arrays = {
-        "exclusive": np.array(exclusive),
-        "slope": np.array(_UNTESTED_SLOPE),
-        "centre": np.array(0.0),
-        "offsets": np.zeros(scores.shape[1]),
-        "mixing": np.zeros((0, scores.shape[1])),
-        "unseen": np.array(weights[~usable].sum() / max(weights.sum(), 1)),
-    }
-    if usable.any():
-        fitted |= _fit_link(scores[usable], truth[usable] * known[usable], weights[usable], exclusive)
-    return fitted | conformal_floor(probabilities(fitted, scores), truth, groups)
+    scores: Floats
+    truth: Floats
+    groups: Ints
+    folds: Ints
+
+    def among(self, rows: Mask) -> "HeldOut":
+        return HeldOut(self.scores[rows], self.truth[rows], self.groups[rows], self.folds[rows])
 
 
-def conformal_floor(chances: Floats, truth: Floats, groups: Ints) -> Arrays:
+def calibrate(held_out: HeldOut, *, exclusive: bool) -> Arrays:
+    """Each patient counts once, however many images they have."""
+    # Probabilities that a link was fitted to would make the conformal sets too small.
+    chances = np.zeros(held_out.scores.shape)
+    for fold in np.unique(held_out.folds):
+        inside = held_out.folds == fold
+        chances[inside] = probabilities(
+            _fit_link(held_out.among(~inside), exclusive), held_out.scores[inside]
+        )
+    floor = conformal_floor(chances, held_out.truth, held_out.groups)
+    return _fit_link(held_out, exclusive) | {"floor": np.array(floor)}
+
+
+def probabilities(link: Arrays, scores: Floats) -> Floats:
+    """They sum to 1, unless images can have several findings. A NaN score gets 0."""
+    exclusive, known = bool(link["exclusive"]), ~np.isnan(scores)
+    return _doubted(_chances(_logits(link, scores), exclusive), known, float(link["doubt"]), exclusive)
+
+
+def conformal_floor(chances: Floats, truth: Floats, groups: Ints) -> float:
     """The highest probability that all true findings reached for COVERAGE of the patients, and one more."""
     least, weights = np.where(truth > 0, chances, 1).min(axis=1), _weights(groups)
     order = np.argsort(least)
     allowed_misses = (1 - COVERAGE) * (weights.sum() + 1) + 1e-9
     missed = np.searchsorted(np.cumsum(weights[order]), allowed_misses, side="right")
-    return {"floor": np.array(least[order[missed - 1]] if missed and allowed_misses >= 1 else 0.0)}
+    return float(least[order[missed - 1]]) if missed and allowed_misses >= 1 else 0.0
 
 
-def probabilities(fitted: Arrays, scores: Floats) -> Floats:
-    """They sum to 1, unless images can have several findings. A NaN score gets 0."""
-    return _chances(_logits(fitted, scores), bool(fitted["exclusive"]))
-
-
-def not_ruled_out(fitted: Arrays, chances: Floats) -> Mask:
-    return np.asarray((chances > 0) & (chances >= min(fitted["floor"], chances.max())))
+def not_ruled_out(calibrated: Arrays, chances: Floats) -> Mask:
+    return np.asarray((chances > 0) & (chances >= min(calibrated["floor"], chances.max())))
 
 
 def _weights(groups: Ints) -> Floats:
@@ -62,7 +67,7 @@ def _weights(groups: Ints) -> Floats:
 
 def _logits(link: Arrays, scores: Floats) -> Floats:
     centred = scores - link["centre"]
-    cross_terms = np.nan_to_num(centred[..., : len(link["mixing"])]) @ link["mixing"]
+    cross_terms = np.nan_to_num(centred[..., link["mixed"]]) @ link["mixing"]
     return np.asarray(link["slope"] * centred + link["offsets"] + cross_terms)
 
 
@@ -74,17 +79,38 @@ def _chances(logits: Floats, exclusive: bool) -> Floats:
     return np.asarray(odds / np.maximum(odds.sum(axis=-1, keepdims=True), 1e-300))
 
 
-def _fit_link(scores: Floats, truth: Floats, weights: Floats, exclusive: bool) -> Arrays:
-    known, patients = ~np.isnan(scores), weights.sum()
-    # Platt's softened targets: a few patients cannot prove certainty.
-    doubt = 1 / (patients + 2)
+def _doubted(chances: Floats, known: Mask, doubt: float, exclusive: bool) -> Floats:
+    """Laplace's rule of succession: a few patients cannot prove certainty."""
+    choices = np.maximum(known.sum(axis=-1, keepdims=True), 1) if exclusive else 2
+    return np.asarray((1 - doubt) * chances + doubt * known / choices)
+
+
+def _fit_link(held_out: HeldOut, exclusive: bool) -> Arrays:
+    known, weights, count = ~np.isnan(held_out.scores), _weights(held_out.groups), held_out.scores.shape[1]
+    usable = (held_out.truth * known).any(axis=1)
+    patients = weights[usable].sum()
+    doubt = 2 / (patients + 2) if patients else 0.5
+    # Where no diagnosis recurs there is nothing to fit, and the scores stand as they are.
+    link: Arrays = {
+        "exclusive": np.array(exclusive),
+        "doubt": np.array(doubt),
+        "unseen": np.array(weights[~usable].sum() / max(weights.sum(), 1)),
+        "centre": np.array(0.0),
+        "slope": np.array(1.0),
+        "offsets": np.zeros(count),
+        "mixed": np.arange(0),
+        "mixing": np.zeros((0, count)),
+    }
+    if not patients:
+        return link
+    scores, truth, weights = held_out.scores[usable], (held_out.truth * known)[usable], weights[usable]
+    targets = _doubted(truth, known[usable], doubt / 2, exclusive)
     if not exclusive:
-        return _regress(scores, (1 - doubt) * truth + doubt / 2 * known, weights, exclusive)
-    targets = (1 - doubt) * truth + doubt * known / known.sum(axis=1, keepdims=True)
+        return link | _regress(scores, targets, weights, exclusive)
     # How often a diagnosis was collected says little of its prevalence, so all start equal.
     evened = weights * (truth / np.maximum(weights @ truth, 1)).sum(axis=1)
-    link = _regress(scores, targets, evened * patients / evened.sum(), exclusive)
-    heat = _heat(_logits(link, scores), truth, weights, doubt)
+    link |= _regress(scores, targets, evened * patients / evened.sum(), exclusive)
+    heat = _heat(_logits(link, scores), truth, weights)
     return link | {name: heat * link[name] for name in ("slope", "offsets", "mixing")}
 
 
@@ -95,50 +121,44 @@ def _regress(scores: Floats, targets: Floats, weights: Floats, exclusive: bool) 
     """
     from scipy.optimize import minimize
 
-    centre, spread = np.nanmean(scores), float(np.nanstd(scores)) or 1.0
-    known, standard = ~np.isnan(scores), (scores.astype(np.float64) - centre) / spread
-    filled, count = np.nan_to_num(standard), scores.shape[1]
-    mixed = count if count <= _MOST_MIXED_DIAGNOSES and weights.sum() >= _PATIENTS_TO_MIX * count else 0
+    known, scores = ~np.isnan(scores), scores.astype(np.float64)
+    centre, spread = scores[known].mean(), max(scores[known].std(), _LEAST_SPREAD)
+    standard = (scores - centre) / spread
+    filled, count, mixed = np.nan_to_num(standard), scores.shape[1], np.flatnonzero(known.any(axis=0))
+    if len(mixed) > min(_MOST_MIXED_DIAGNOSES, weights.sum() / _PATIENTS_TO_MIX):
+        mixed = mixed[:0]
 
     def link(parameters: Floats) -> Arrays:
         slope, offsets, mixing = np.split(parameters, [1, 1 + count])
         return {
-            "centre": np.array(0.0),
             "slope": slope,
             "offsets": offsets,
-            "mixing": mixing.reshape(mixed, count),
+            "mixed": mixed,
+            "mixing": mixing.reshape(len(mixed), count),
         }
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
-        chances = _chances(_logits(link(parameters), standard), exclusive)
+        chances = _chances(_logits(link(parameters) | {"centre": np.array(0.0)}, standard), exclusive)
         surprise = -targets * np.log(chances + 1e-30)
         if not exclusive:
             surprise -= known * (1 - targets) * np.log(1 - chances + 1e-30)
-        errors = weights[:, None] * (chances - targets)
-        gradient = np.r_[(errors * filled).sum(), errors.sum(axis=0), (filled[:, :mixed].T @ errors).ravel()]
-        pull = penalties * parameters
+        errors, pull = weights[:, None] * (chances - targets), penalties * parameters
+        gradient = np.r_[(errors * filled).sum(), errors.sum(axis=0), (filled[:, mixed].T @ errors).ravel()]
         return weights @ surprise.sum(axis=1) + pull @ parameters / 2, gradient + pull
 
-    penalties = np.repeat(_PENALTIES, [1, count, mixed * count])
+    penalties = np.repeat(_PENALTIES, [1, count, len(mixed) * count])
     start = np.r_[1.0, np.zeros(len(penalties) - 1)]
     bounds = [(0.01, 100.0)] + [(-100.0, 100.0)] * (len(start) - 1)
-    found = link(minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 60}).x)
+    found = link(minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 40}).x)
     return found | {"centre": np.array(centre)} | {name: found[name] / spread for name in ("slope", "mixing")}
 
 
-def _heat(logits: Floats, truth: Floats, weights: Floats, doubt: float) -> float:
+def _heat(logits: Floats, truth: Floats, weights: Floats) -> float:
     """The factor on the logits at which the first diagnosis is right as often as it claims to be."""
-    right = truth[np.arange(len(truth)), np.nanargmax(logits, axis=1)]
-    accuracy = (1 - 2 * doubt) * np.average(right, weights=weights) + doubt
-
-    def overconfident(heat: float) -> bool:
-        return bool(np.average(_chances(heat * logits, True).max(axis=1), weights=weights) > accuracy)
-
-    return _bisect(overconfident, 0.05, 2.0)
-
-
-def _bisect(too_high: Callable[[float], bool], low: float, high: float) -> float:
-    for _ in range(12):
-        middle = (low + high) / 2
-        low, high = (low, middle) if too_high(middle) else (middle, high)
+    accuracy = np.average(truth[np.arange(len(truth)), np.nanargmax(logits, axis=1)], weights=weights)
+    low, high = 0.05, 2.0
+    for _ in range(10):
+        heat = (low + high) / 2
+        claimed = np.average(_chances(heat * logits, exclusive=True).max(axis=1), weights=weights)
+        low, high = (low, heat) if claimed > accuracy else (heat, high)
     return low

@@ -31,6 +31,7 @@ def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floa
     return float(np.linalg.norm(shares @ offsets) / shares.sum())
 
 
-def fit_limit(stored_remoteness: list[float]) -> Arrays:
+def fit_limit(stored_remoteness: list[float], patients: int) -> Arrays:
     """The limit lies a margin beyond nearly all stored images, each measured without its own patient."""
-    return {"limit": np.array(_MARGIN * np.quantile(stored_remoteness, _QUANTILE))}
+    margin = _MARGIN + max(0, 1 - patients / FEWEST_PATIENTS)  # a few say little of how far the next may lie
+    return {"limit": np.array(margin * np.quantile(stored_remoteness, _QUANTILE))}

@@ -52,12 +52,12 @@ class Judge:
         self._judgement = judgement
         self._folds = learned.fold_of_group(gallery.groups)
         models = [part(f"models.{fold}", judgement) for fold in range(learned.FOLDS + 1)]
-        self._models = [Model(method, fitted, len(gallery.findings.names)) for fitted in models if fitted]
+        self._models = [Model(method, each, len(gallery.findings.names)) if each else None for each in models]
 
     def model_without(self, own_groups: Ints) -> Model | None:
         """A model that never saw these groups' labels, if there is one."""
         folds = np.unique(self._folds[own_groups[np.isin(own_groups, self._gallery.supporters[0])]])
-        if not self._models or len(folds) > 1:
+        if len(folds) > 1:
             return None
         return self._models[folds[0] if len(folds) else learned.WHOLE]
 
@@ -97,7 +97,7 @@ class Judge:
                 "guide, and an unfamiliar image cannot be told apart."
             ]
         caveats = []
-        if self._method.classifier and not self._models:
+        if self._method.classifier and not self._models[learned.WHOLE]:
             caveats.append(
                 f"Too few labels to learn from (most diagnoses need {learned.FEWEST_PATIENTS} patients, "
                 "and there must be two), so hits go by appearance and vote."

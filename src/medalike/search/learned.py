@@ -1,13 +1,16 @@
-"""Fits a method's selector and classifier: once on all labels, and once without each fifth of the patients.
+"""Fits a method's selector and classifier to the labels, and calibrates them on held-out patients.
 
-The five partial models score the patients whom they have not seen. That calibrates the whole one, and
-lets a stored patient be asked about without help from their own labels.
+The patients are dealt into five folds. Besides the model of all labels there is one without each fold,
+which answers for that fold's patients. It is calibrated by models that lack one more fold, so nothing
+about it depends on their labels.
 """
+
+from functools import cache
 
 import numpy as np
 
 from medalike.arrays import Arrays, Floats, Ints
-from medalike.methods import Classifier, Examples, Method
+from medalike.methods import Examples, Method
 from medalike.search import calibration
 from medalike.search.gallery import Gallery, in_chunks, sample
 from medalike.search.parts import nested, part
@@ -18,9 +21,11 @@ WHOLE = FOLDS
 
 FEWEST_PATIENTS = 4
 MOST_DIAGNOSES = 500
-_MOST_CALIBRATION_ROWS = 20_000
-_MOST_CALIBRATION_CELLS = 400_000
+_MOST_CALIBRATION_ROWS = 10_000
+_MOST_CALIBRATION_CELLS = 200_000
 _MOST_SELECTION_ROWS = 5000
+_WIDEST_GAP = 30
+"""Between two scores of one image. Some log-likelihoods run to millions, and would swamp the calibration."""
 
 
 def can_learn(gallery: Gallery) -> bool:
@@ -50,61 +55,58 @@ class Model:
     def scores(self, features: Floats) -> Floats:
         """NaN for the diagnoses that this model never saw."""
         scores = np.full((len(features), self._diagnoses), np.nan, np.float32)
-        if self._classifier:
-            seen = self._classifier.scores(part("classifier", self._fitted), self.select(features))
-            scores[:, self._fitted["classes"]] = np.nan_to_num(seen, neginf=-1e6, posinf=1e6)
+        if self._classifier and self._fitted and len(features):
+            seen = np.nan_to_num(
+                self._classifier.scores(part("classifier", self._fitted), self.select(features))
+            )
+            scores[:, self._fitted["classes"]] = np.maximum(
+                seen, seen.max(axis=1, keepdims=True) - _WIDEST_GAP
+            )
         return scores
 
     def chances(self, features: Floats) -> Floats:
-        if not len(features):
-            return np.zeros((0, self._diagnoses))
         return calibration.probabilities(self.calibration, self.scores(features))
 
 
-def fit_models(method: Method, gallery: Gallery, features: Floats) -> Arrays:
-    """Empty if there is nothing to learn, or too few labels to learn it from."""
+def fit_models(
+    method: Method, gallery: Gallery, features: Floats, *, for_stored_queries: bool = True
+) -> Arrays:
+    """The models by number. One is absent if there is nothing to learn, or too few labels for it."""
     if not (method.classifier or method.selector) or not can_learn(gallery):
         return {}
-    findings = gallery.findings
-    folds = fold_of_group(gallery.groups)[gallery.groups]
-    lessons = [np.flatnonzero(folds[findings.rows] != fold) for fold in range(FOLDS + 1)]
-    if any(len(np.unique(findings.classes[lesson])) < 2 for lesson in lessons):
-        return {}
-    models = [_fit_model(method, gallery, features, lesson) for lesson in lessons]
-    if method.classifier:
-        _calibrate(method, gallery, features, models, folds)
-    return {
-        key: array for fold, model in enumerate(models) for key, array in nested(str(fold), model).items()
-    }
-
-
-def _calibrate(method: Method, gallery: Gallery, features: Floats, models: list[Arrays], folds: Ints) -> None:
-    """Adds to each model a calibration from the held-out scores of the patients whom it may see."""
     findings, diagnoses = gallery.findings, len(gallery.findings.names)
-    rows = sample(findings.labelled, min(_MOST_CALIBRATION_ROWS, _MOST_CALIBRATION_CELLS // diagnoses))
-    truth, groups, folds = findings.table(rows), gallery.groups[rows], folds[rows]
-    scores, chances = np.empty_like(truth), np.empty_like(truth)
-    for fold in range(FOLDS):
-        for places in in_chunks(np.flatnonzero(folds == fold)):
-            scores[places] = Model(method, models[fold], diagnoses).scores(features[rows[places]])
-    links = []
-    for fold in range(FOLDS + 1):
-        seen = folds != fold
-        links.append(
-            calibration.calibrate(scores[seen], truth[seen], groups[seen], exclusive=findings.are_exclusive)
+    folds = fold_of_group(gallery.groups)[gallery.groups]
+    checked = sample(findings.labelled, min(_MOST_CALIBRATION_ROWS, _MOST_CALIBRATION_CELLS // diagnoses))
+
+    @cache
+    def model_without(left_out: frozenset[int]) -> Arrays:
+        return _fit_model(
+            method, gallery, features, np.flatnonzero(~np.isin(folds[findings.rows], [*left_out]))
         )
-        chances[~seen] = calibration.probabilities(links[fold], scores[~seen])
-    # Probabilities that a calibration was fitted to would make the conformal sets too small.
-    for fold, (model, link) in enumerate(zip(models, links, strict=True)):
-        seen = folds != fold
-        model |= nested(
-            "calibration", link | calibration.conformal_floor(chances[seen], truth[seen], groups[seen])
-        )
+
+    fitted: Arrays = {}
+    for number in range(FOLDS + 1) if for_stored_queries else [WHOLE]:
+        left_out = frozenset({number} - {WHOLE})
+        model, rows = model_without(left_out), checked[folds[checked] != number]
+        if model and method.classifier:
+            scores = np.empty((len(rows), diagnoses), np.float32)
+            for fold in set(range(FOLDS)) - left_out:
+                blind = Model(method, model_without(left_out | {fold}), diagnoses)
+                for places in in_chunks(np.flatnonzero(folds[rows] == fold)):
+                    scores[places] = blind.scores(features[rows[places]])
+            held_out = calibration.HeldOut(scores, findings.table(rows), gallery.groups[rows], folds[rows])
+            model = model | nested(
+                "calibration", calibration.calibrate(held_out, exclusive=findings.are_exclusive)
+            )
+        fitted |= nested(str(number), model)
+    return fitted
 
 
 def _fit_model(method: Method, gallery: Gallery, features: Floats, lesson: Ints) -> Arrays:
     """`lesson` holds the places, among the gallery's findings, of those to learn from."""
     fitted: Arrays = {"classes": np.unique(gallery.findings.classes[lesson])}
+    if len(fitted["classes"]) < 2:
+        return {}
 
     def examples(most: int) -> Examples:
         chosen = lesson[_evenly(gallery.findings.classes[lesson], most)]
@@ -114,10 +116,9 @@ def _fit_model(method: Method, gallery: Gallery, features: Floats, lesson: Ints)
 
     if method.selector:
         fitted["columns"] = method.selector.choose(examples(_MOST_SELECTION_ROWS))
-    classifier: Classifier | None = method.classifier
-    return fitted | (
-        nested("classifier", classifier.fit(examples(classifier.most_rows))) if classifier else {}
-    )
+    if method.classifier:
+        fitted |= nested("classifier", method.classifier.fit(examples(method.classifier.most_rows)))
+    return fitted
 
 
 def _evenly(classes: Ints, most: int) -> Ints:
