@@ -3,23 +3,37 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from medalike.answering import queries
 from medalike.answering.answers import answer_all
-from medalike.answering.choice import Choice, choose
+from medalike.answering.choice import Choice, choose, default_names
 from medalike.answering.fitted import Fitted, fit_to_archive, method_key
 from medalike.answering.request import Request, SearchOptions
 from medalike.arrays import Picture
-from medalike.errors import QueryError
+from medalike.errors import MethodError, QueryError
 from medalike.imaging import Window
-from medalike.records import Answer, Case, Cohort, FailedQuery, IndexReport, Progress, Skipped, Status, Unit
+from medalike.records import (
+    Answer,
+    Case,
+    Cohort,
+    FailedQuery,
+    IndexReport,
+    Progress,
+    SeriesSlice,
+    Skipped,
+    Status,
+    Unit,
+)
 from medalike.store import Database, cohorts, facts, summary
 from medalike.store.filters import Where
 
 if TYPE_CHECKING:
     from medalike.answering.explaining import Explanation
+    from medalike.answering.viewing import StoredView
+    from medalike.audit.records import Audit
     from medalike.evaluation.protocol import EvaluationOptions
     from medalike.evaluation.records import Evaluation
     from medalike.labels import LabelReport, TableOptions
@@ -36,7 +50,7 @@ class Archive:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._fitted: dict[str, Fitted] = {}
-        self._fitting = threading.Lock()
+        self._fitting: dict[str, threading.Lock] = {}
         self._cohorts = cohorts.Selector(database)
 
     @classmethod
@@ -93,6 +107,28 @@ class Archive:
         from medalike.labels import read_table
 
         return label(self._database, read_table(labels, table), dry_run=dry_run)
+
+    def set_labels(
+        self, image_id: str, labels: str | Sequence[str], *, origin: str = "python", method: str | None = None
+    ) -> Case:
+        """Replaces one image's own labels, and refits `method`. An empty list clears them."""
+        from medalike.indexing.labelling import label_image
+
+        label_image(self._database, image_id, _several(labels), origin, method)
+        return self.case(image_id)
+
+    def methods(self) -> list[str]:
+        """The built-in methods that the archive was indexed with, its default first."""
+        with self._database.reading(), suppress(MethodError):
+            return default_names(self._database, None)
+        return []
+
+    def prepare(self, method: str | None = None, *, for_files: bool = True) -> None:
+        """Fits now, so that the next search need not; `for_files` also loads the encoder."""
+        with self._database.reading():
+            fitted = self._fit(choose(self._database, method, None))
+        if for_files:
+            fitted.retriever.method.descriptor.prepare()
 
     def search(
         self,
@@ -176,6 +212,22 @@ class Archive:
         with self._database.reading():
             return cohorts.page(self._database, self._cohorts.select(where, text, by), offset, limit)
 
+    def audit(
+        self,
+        *,
+        split_column: str | None = None,
+        where: Where | None = None,
+        method: str | None = None,
+        encoder: PathLike | None = None,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
+    ) -> "Audit":
+        """Finds duplicates, leaks across `split_column`, doubtful labels and outliers. It needs no source."""
+        from medalike.audit.stored import audit
+
+        with self._database.reading():
+            choice = choose(self._database, method, _text(encoder))
+            return audit(self._database, choice, where, split_column, on_progress)
+
     def case(self, image_id: str) -> Case:
         """What is known of a stored image."""
         with self._database.reading():
@@ -188,6 +240,21 @@ class Archive:
                 self._database, os.fspath(image), frame, Window.parse(window) if window else None
             )
 
+    def slices(self, image_id: str) -> list[SeriesSlice]:
+        """The stored images of this one's series, in order."""
+        from medalike.store.viewing import slices
+
+        with self._database.reading():
+            return slices(self._database, queries.stored_image(self._database, image_id))
+
+    def view(self, image_id: str, *, from_source: bool = True) -> "StoredView":
+        """A stored image for a viewer: from its file if that is in reach and unchanged, else its preview."""
+        from medalike.answering.viewing import of_stored
+
+        with self._database.reading():
+            image = queries.stored_image(self._database, image_id)
+            return of_stored(self._database, image, from_source=from_source)
+
     def status(self) -> Status:
         with self._database.reading():
             return summary.status(self._database)
@@ -199,7 +266,7 @@ class Archive:
 
     def _fit(self, choice: Choice) -> Fitted:
         key = method_key(choice)
-        with self._fitting:
+        with self._fitting.setdefault(key, threading.Lock()):
             if key not in self._fitted or self._fitted[key].revision != self._database.revision:
                 self._fitted[key] = fit_to_archive(self._database, choice)
             return self._fitted[key]

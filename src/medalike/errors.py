@@ -29,12 +29,20 @@ class QueryError(MedalikeError):
     """A query or its filter cannot be answered."""
 
 
+class UnknownImageError(QueryError):
+    """No stored image has this id."""
+
+
 class SourceError(MedalikeError):
     """A source cannot be indexed. Nothing that came from it earlier is deleted."""
 
 
 class EvaluationError(MedalikeError):
     """An evaluation is wrongly set, or the archive holds too little for it."""
+
+
+class AuditError(MedalikeError):
+    """An audit is wrongly set, or has too many images."""
 
 
 class OutputError(MedalikeError):

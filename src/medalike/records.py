@@ -47,6 +47,16 @@ class Case:
     """The columns of label tables that were kept."""
 
 
+class StoredId(str):
+    """A stored image's id that is never taken for a path. Wrap in it any id that comes from a stranger."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesSlice:
+    slice: int
+    id: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class SliceMatch:
     """A slice of the query, and the stored slice most like it. Slices count from 0, in order."""

@@ -12,9 +12,9 @@ from medalike.answering.request import Request
 from medalike.answering.subjects import Subject
 from medalike.arrays import Ints, Picture
 from medalike.descriptors import Descriptions
-from medalike.errors import QueryError
+from medalike.errors import QueryError, UnknownImageError
 from medalike.imaging import Window, open_image
-from medalike.records import Box
+from medalike.records import Box, StoredId
 from medalike.search import Query, Region
 from medalike.store import Database, facts, groups
 
@@ -23,13 +23,15 @@ _PUBLIC_ID = re.compile(r"[0-9a-fA-F]{16}")
 
 def is_stored_id(text: str) -> bool:
     """A file of that name comes first."""
-    return bool(_PUBLIC_ID.fullmatch(text)) and not os.path.lexists(text)
+    return isinstance(text, StoredId) or (bool(_PUBLIC_ID.fullmatch(text)) and not os.path.lexists(text))
 
 
 def stored_image(database: Database, public_id: str) -> int:
     image = facts.image_row(database, public_id) if _PUBLIC_ID.fullmatch(public_id) else None
     if image is None:
-        raise QueryError(f"No stored image has the id '{public_id}'; copy one from a search of this archive.")
+        raise UnknownImageError(
+            f"No stored image has the id '{public_id}'; copy one from a search of this archive."
+        )
     return image
 
 

@@ -25,6 +25,8 @@ class Stack:
     numbered: dict[int, Slice]
     """By what the user calls each: its frame in a file, or its place, from 0, in a folder's series."""
     messages: list[str] = field(default_factory=list)
+    series: list[str] = field(default_factory=list)
+    """A few words on each series of the folder."""
 
 
 class _Seen(NamedTuple):
@@ -67,7 +69,8 @@ def of_folder(folder: str, wanted: str | int | None) -> Stack:
         messages.append(
             "The folder's pictures were taken for one series; to search each alone, name the files."
         )
-    return Stack({number: chosen[place].slice for number, place in enumerate(order)}, messages)
+    numbered = {number: chosen[place].slice for number, place in enumerate(order)}
+    return Stack(numbered, messages, [_summary(series, folder) for series in by_series.values()])
 
 
 def _choose(every: list[list[_Seen]], wanted: str | int | None, folder: str) -> list[_Seen]:

@@ -52,7 +52,7 @@ def read_subject(text: str, request: Request, descriptor: Descriptor) -> Subject
 
     described: dict[int, Descriptions] = {}
     pixels, plain, messages = [], [], list(stack.messages)
-    for number, (header, frame) in zip(wanted, _frames(list(wanted.values())), strict=True):
+    for number, (header, frame) in zip(wanted, frames(list(wanted.values())), strict=True):
         described[number] = descriptor.description(picture(frame, request.shown_in))
         pixels.append((frame.pixel_hash, frame.is_plain or header.is_screen))
         plain += [number] * frame.is_plain
@@ -82,7 +82,7 @@ def check_box(box: Box, width: int, height: int) -> None:
 
 
 def _region(where: Slice, box: Box, window: Window | None) -> Region:
-    [(_, frame)] = _frames([where])
+    [(_, frame)] = frames([where])
     whole = picture(frame, window)
     check_box(box, whole.shape[1], whole.shape[0])
     return Region(whole, box)
@@ -110,7 +110,7 @@ def _span(stack: Stack) -> str:
     return f"{min(stack.numbered)} to {max(stack.numbered)}"
 
 
-def _frames(slices: Sequence[Slice]) -> Iterator[tuple[Header, Frame]]:
+def frames(slices: Sequence[Slice]) -> Iterator[tuple[Header, Frame]]:
     for path, of_file in groupby(slices, lambda each: each.path):
         with open_image(Path(path)) as file:
             yield from ((file.header, file.frame(each.frame)) for each in of_file)

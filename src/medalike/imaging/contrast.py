@@ -9,6 +9,7 @@ import numpy as np
 
 from medalike.arrays import Floats, Mask, Picture
 from medalike.imaging.hounsfield import ct_curve
+from medalike.imaging.levels import LEVELS, Levels
 from medalike.imaging.pixels import Pixels, bands, look_up, sample
 from medalike.imaging.window import Window
 
@@ -79,6 +80,33 @@ class Greys:
             return self.display(None)
         curve = self._stretch(*self._without_outliers(*self._extent))
         return self._draw(curve, self._extent, inverted=contrast.inverted)
+
+    @np.errstate(all="ignore")
+    def levels(self) -> Levels:
+        contrast, (low, high) = self._contrast, self._extent or (0, 0)
+        ends = np.nan_to_num(contrast.to_units(np.linspace(low, high, 1 << 16)), posinf=0, neginf=0)
+        lowest = float(ends.min())
+        step = float(ends.max() / (LEVELS - 2) - lowest / (LEVELS - 2)) or 1.0
+        pixels = np.zeros(self._pixels.shape, np.uint16)
+        for band in bands(*pixels.shape) if self._extent else ():
+            units = contrast.to_units(self._pixels[band].astype(np.float64))
+            level = np.rint((units - lowest) / step).clip(0, LEVELS - 2) + 1
+            pixels[band] = np.where(self._is_image(self._pixels[band]), level, 0)
+        curve = contrast.saved or (ct_curve if contrast.is_hounsfield else None)
+        curve = curve or self._stretch(*self._without_outliers(low, high))
+        brightness = curve(lowest + step * np.arange(-1.0, LEVELS - 1))
+        greys = np.rint(255 * (1 - brightness if contrast.inverted else brightness)).astype(np.uint8)
+        greys[0] = 0
+        return Levels(
+            width=pixels.shape[1],
+            height=pixels.shape[0],
+            pixels=pixels,
+            greys=greys,
+            lowest=lowest,
+            step=step,
+            inverted=contrast.inverted,
+            is_hounsfield=contrast.is_hounsfield,
+        )
 
     @cached_property
     def _extent(self) -> tuple[float, float] | None:

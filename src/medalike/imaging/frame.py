@@ -6,7 +6,8 @@ import numpy as np
 
 from medalike.arrays import Picture
 from medalike.imaging.contrast import AS_STORED, Contrast, Greys
-from medalike.imaging.hounsfield import ct_units
+from medalike.imaging.hounsfield import ct_curve, ct_units
+from medalike.imaging.levels import Levels
 from medalike.imaging.pixels import Pixels, digest, grey_if_possible, has_few_levels
 from medalike.imaging.window import Window
 
@@ -33,13 +34,19 @@ class Frame:
     @classmethod
     def from_curve(cls, picture: Picture) -> "Frame":
         """A CT frame's `canonical` picture, back in Hounsfield units as nearly as eight bits allow."""
-        return cls(picture, Contrast(ct_units, is_hounsfield=True))
+        return cls(picture, Contrast(ct_units, ct_curve, is_hounsfield=True))
 
     def display(self, window: Window | None = None) -> Picture:
         """The picture as a viewer shows it, full size. `window` replaces the file's; colour ignores it."""
         if self._is_colour or (self._is_picture and window is None):
             return self._pixels.copy()
         return self._greys.display(window)
+
+    def levels(self) -> Levels:
+        """All that a viewer needs to show this frame in any window."""
+        if self._pixels.ndim == 3:
+            return Levels(width=self._pixels.shape[1], height=self._pixels.shape[0], pixels=self._pixels)
+        return (Greys(self._pixels, AS_STORED) if self._is_colour else self._greys).levels()
 
     def canonical(self) -> Picture:
         """What descriptors see: `display()`, but with one curve for all CT, and unswayed by outliers."""

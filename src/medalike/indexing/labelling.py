@@ -6,10 +6,11 @@ from pathlib import Path
 
 from medalike.answering.choice import Choice, choose
 from medalike.answering.fitted import fit_to_archive
+from medalike.answering.queries import stored_image
 from medalike.errors import ArchiveError, MethodError
 from medalike.labels import LabelReport, LabelTable, from_folders, join
 from medalike.store import Database
-from medalike.store.labelling import StoredCatalogue, store_labelling
+from medalike.store.labelling import StoredCatalogue, set_image_labels, store_labelling
 
 
 def label(database: Database, table: LabelTable, *, dry_run: bool) -> LabelReport:
@@ -18,6 +19,16 @@ def label(database: Database, table: LabelTable, *, dry_run: bool) -> LabelRepor
         with suppress(MethodError):  # an encoder that is out of reach is no reason to refuse labels
             refit(database, [choose(database, None, None)])
     return report
+
+
+def label_image(
+    database: Database, public_id: str, labels: Sequence[str], origin: str, method: str | None
+) -> None:
+    """Refits before it commits, so that searches meanwhile use the last fit instead of waiting for this."""
+    with database.writing():
+        set_image_labels(database, stored_image(database, public_id), labels, origin)
+        with suppress(MethodError):
+            refit(database, [choose(database, method, None)])
 
 
 def apply_table(database: Database, table: LabelTable, *, dry_run: bool) -> LabelReport:

@@ -1,9 +1,11 @@
 """Tells label tables what the archive holds, and stores what they say."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from medalike.labels import IdentifierKind, Labelling, Level, Match, Target
+from medalike.labels.findings import common_spellings, is_blank, tidy
 from medalike.store import identities, scans
 from medalike.store.database import Database
 
@@ -74,6 +76,14 @@ def _record_disputes(database: Database, labelling: Labelling) -> None:
             if target.level == "image" and field != "notes"
         ),
     )
+
+
+def set_image_labels(database: Database, image: int, labels: Sequence[str], origin: str) -> None:
+    """Spelt as the archive already spells them. With none, the series', study's or patient's apply again."""
+    given = [label for label in map(tidy, labels) if not is_blank(label)]
+    spelt = common_spellings(Counter(given), StoredCatalogue(database).findings())
+    if _set_field(database, Target("image", image), "label", tuple(spelt[each] for each in given), origin):
+        database.revise()
 
 
 def _set_field(database: Database, target: Target, field: str, values: tuple[str, ...], origin: str) -> bool:
