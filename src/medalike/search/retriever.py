@@ -35,7 +35,7 @@ class Retriever:
         self.chosen_columns: Ints | None = judgement.get(f"models.{learned.WHOLE}.columns")
         """What the method's selector chose, if it has one and labels to choose by."""
         self._projection = projection
-        self._features = features
+        self.features = features
         self._judge = Judge(method, gallery, judgement)
 
     def search(self, query: Query, scope: Scope) -> Result:
@@ -95,7 +95,7 @@ class Retriever:
 
     def _similarities(self, features: Floats, model: Model | None) -> Floats:
         """Each of `features` against every stored row."""
-        stored = model.select(self._features) if model else self._features
+        stored = model.select(self.features) if model else self.features
         return self.method.ranker.similarities(model.select(features) if model else features, stored)
 
     def _wanted(self, scope: Scope) -> Mask:
@@ -114,9 +114,9 @@ class Retriever:
         marked = np.r_[scope.liked, scope.unliked]
         if len(marked):
             return feedback.refine(
-                similarity, marked, self._similarities(self._features[marked], model), len(scope.liked)
+                similarity, marked, self._similarities(self.features[marked], model), len(scope.liked)
             )
-        return np.zeros(len(self._features), np.float32) if similarity is None else similarity
+        return np.zeros(len(self.features), np.float32) if similarity is None else similarity
 
     def _bonus(self, chances: Floats, model: Model, scope: Scope, scores: Floats, rows: Ints) -> Floats:
         """What each row gains for its diagnoses; an unlabelled one, for those that it is likely to have."""
@@ -132,14 +132,14 @@ class Retriever:
         bonus = np.zeros(len(scores), np.float32)
         np.maximum.at(bonus, findings.rows, by_diagnosis[findings.classes])
         guessed = best(scores, rows[~self.gallery.is_labelled[rows]], _UNLABELLED_SHORTLIST)
-        bonus[guessed] = np.minimum(model.chances(self._features[guessed]) @ by_diagnosis, by_diagnosis.max())
+        bonus[guessed] = np.minimum(model.chances(self.features[guessed]) @ by_diagnosis, by_diagnosis.max())
         return bonus
 
     def _diagnoses(self, rows: Ints, model: Model) -> Floats:
         """How many of the rows have each diagnosis, or are expected to."""
         unlabelled = rows[~self.gallery.is_labelled[rows]]
         known = self.gallery.findings.table(np.sort(rows)).sum(axis=0)
-        return np.asarray(known + model.chances(self._features[unlabelled]).sum(axis=0))
+        return np.asarray(known + model.chances(self.features[unlabelled]).sum(axis=0))
 
     def _pick(self, scores: Floats, rows: Ints, query: Query, scope: Scope, *, is_series: bool) -> Ints:
         if not scope.same_patient:

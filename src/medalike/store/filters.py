@@ -59,7 +59,7 @@ def _conditions(where: Where) -> Iterator[_Condition]:
         return
     for key, value in where.items():
         if isinstance(value, Iterable) and not isinstance(value, str):
-            yield _Condition(_key(key), "in", tuple(map(str, value)))
+            yield _Condition(field_key(key), "in", tuple(map(str, value)))
         else:
             yield _parse(f"{key}{'' if str(value).startswith(('<', '>', '!=')) else '='}{value}")
 
@@ -67,10 +67,10 @@ def _conditions(where: Where) -> Iterator[_Condition]:
 def _parse(text: str) -> _Condition:
     if not (parts := _CONDITION.fullmatch(text)):
         raise QueryError(f"'{text}' is no condition; write KEY=VALUE, KEY=A,B, KEY=LOW..HIGH or KEY>=VALUE.")
-    return _Condition(_key(parts[1]), parts[2].replace("==", "="), (parts[3],))
+    return _Condition(field_key(parts[1]), parts[2].replace("==", "="), (parts[3],))
 
 
-def _key(text: str) -> str:
+def field_key(text: str) -> str:
     return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
 
 
