@@ -19,6 +19,7 @@ FILE_NAME = "archive.sqlite"
 _APPLICATION_ID = int.from_bytes(b"MdLk")
 _SQL = Path(__file__).parent
 _PAGE_BYTES = 16_384
+_PRAGMAS = ("foreign_keys = ON", "synchronous = NORMAL", "trusted_schema = OFF", "secure_delete = ON")
 
 
 class Database:
@@ -147,7 +148,7 @@ class Database:
             connection = sqlite3.connect(address, 30, uri=True, isolation_level=None, check_same_thread=False)
             self._connections.append(connection)
             self._check_format(connection)
-            for pragma in ("foreign_keys = ON", "synchronous = NORMAL", "trusted_schema = OFF"):
+            for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
             connection.executescript((_SQL / "views.sql").read_text())
             self._local.connection = connection

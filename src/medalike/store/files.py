@@ -43,6 +43,11 @@ def store_file(database: Database, entry: FileEntry, spaces: Sequence[int]) -> i
     earlier = _file_at(database, entry.location)
     if earlier not in (None, file):
         _inherit_labels(database, earlier, file)
+        database.execute(
+            "INSERT OR IGNORE INTO overwrites "
+            "SELECT ?1, ?2 UNION SELECT earlier, ?2 FROM overwrites WHERE later = ?1",
+            *(earlier, file),
+        )
     _locate(database, entry.location, file, None)
     revise_spaces(database)
     return new_images

@@ -50,6 +50,14 @@ CREATE TABLE files (
 );
 CREATE INDEX files_by_series ON files (series);
 
+-- A file that was overwritten, and what took its place. Forgetting the later one takes the earlier along.
+CREATE TABLE overwrites (
+    earlier INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    later INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    PRIMARY KEY (later, earlier)
+) WITHOUT ROWID;
+CREATE INDEX overwrites_by_earlier ON overwrites (earlier);
+
 CREATE TABLE images (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     public_id TEXT NOT NULL UNIQUE,
@@ -119,3 +127,6 @@ CREATE TABLE previews (
     scale REAL NOT NULL,
     jpeg BLOB NOT NULL
 );
+
+-- Keyed hashes by which `index` knows what was forgotten. They have no kind, order or date.
+CREATE TABLE forgotten (token BLOB PRIMARY KEY) WITHOUT ROWID;
