@@ -1,0 +1,134 @@
+"""Measures how far the default method's differential can be trusted, on the ten diagnosis sets.
+
+    uv run python benchmarks/sureness.py [--inner]
+
+Folds 2 to 4 are the archive and folds 0 and 1 the queries. `--inner` cross-validates inside folds 2 to 4
+instead, which is where settings are to be chosen. Images are described once, and searched in memory by the
+same pipeline as an archive's. It exits with 1 if a target is missed.
+"""
+
+import argparse
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from diagnosis_sets import NAMES, rows_of
+from speed import Report
+from threadpoolctl import threadpool_limits
+
+from medalike.descriptors import Descriptions
+from medalike.imaging import open_image
+from medalike.methods import load_method
+from medalike.search import Findings, Gallery, Query, Scope, fit
+
+METHOD = load_method("encoder")
+MODALITIES = dict(
+    zip(NAMES, ("MR", "MR", "US", "CT MR", "XR", "fundus", "CT", "XR", "MG", "OCT"), strict=True)
+)
+STRANGERS_A_SET = 60
+COLUMNS = "P@10", "balanced accuracy", "calibration error", "coverage", "own unfamiliar", "others unfamiliar"
+
+
+class DataSet:
+    def __init__(self, name, inner):
+        rows = [row for row in rows_of(name) if not inner or int(row["fold"]) >= 2]
+        self.name = name
+        self.labels = np.array([row["label"] for row in rows])
+        self.groups = np.array([int(row["group"]) for row in rows])
+        folds = np.array([int(row["fold"]) for row in rows])
+        self.splits = [folds == fold for fold in (2, 3, 4)] if inner else [folds < 2]
+        with ThreadPoolExecutor() as threads:
+            self.described = Descriptions.joined(list(threads.map(describe, (row["path"] for row in rows))))
+
+    def retriever(self, stored):
+        rows = np.flatnonzero(stored)
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        gallery = Gallery(self.described[rows], groups, Findings.of(enumerate(self.labels[rows].tolist())))
+        return fit(METHOD, gallery, for_stored_queries=False)
+
+    def ask(self, retriever, rows):
+        return [retriever.search(Query(self.described[np.array([row])]), Scope()) for row in rows]
+
+
+def describe(path):
+    with open_image(path) as image:
+        return METHOD.descriptor.description(image.frame(0).canonical())
+
+
+def outcomes(data, others):
+    """For each query its label, precision, first diagnosis and so on; and whether strangers were noticed."""
+    rows, noticed = [], []
+    for asked in data.splits:
+        retriever, stored_labels = data.retriever(~asked), data.labels[~asked]
+        for label, result in zip(data.labels[asked], data.ask(retriever, np.flatnonzero(asked)), strict=True):
+            first = result.differential[0] if result.differential else None
+            covered = any(each.not_ruled_out and each.label == label for each in result.differential)
+            right, claimed = (first.label == label, first.probability) if first else (False, np.nan)
+            rows.append((label, np.mean(stored_labels[result.hits] == label), right, claimed, covered))
+        for other in others:
+            strangers = np.random.default_rng(0).permutation(np.flatnonzero(other.splits[0]))[
+                :STRANGERS_A_SET
+            ]
+            noticed += [result.familiar is False for result in other.ask(retriever, strangers)]
+    return *map(np.array, zip(*rows, strict=True)), noticed
+
+
+def figures(data, others):
+    labels, precision, right, claimed, covered, noticed = outcomes(data, others)
+    classes = [labels == label for label in set(labels) if np.count_nonzero(labels == label) >= 5]
+    answered = ~np.isnan(claimed)
+    gaps = np.bincount((claimed[answered] * 10).astype(int), (right - claimed)[answered])
+    by_class = [np.mean([values[each].mean() for each in classes]) for values in (precision, right)]
+    shares = np.abs(gaps).sum() / answered.sum(), covered.mean(), 1 - answered.mean(), np.mean(noticed)
+    return 100 * np.array([*by_class, *shares])
+
+
+def missing_diagnoses(data):
+    """Each diagnosis is taken out of the archive in turn, and its own queries are asked."""
+    asked = data.splits[0]
+    for label in sorted(set(data.labels)):
+        retriever = data.retriever(~asked & (data.labels != label))
+        results = data.ask(retriever, np.flatnonzero(asked & (data.labels == label)))
+        claims = np.array([each.differential[0].probability if each.differential else 0 for each in results])
+        yield 100 * np.mean(claims == 0), 100 * np.mean(claims >= 0.9)
+
+
+def print_row(*cells):
+    print(
+        "| " + " | ".join(cell if isinstance(cell, str) else f"{cell:.1f}" for cell in cells) + " |",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--inner", action="store_true", help="cross-validate inside folds 2 to 4")
+    inner = parser.parse_args().inner
+    sets, table = [DataSet(name, inner) for name in NAMES], []
+    print_row("Set", *COLUMNS)
+    for data in sets:
+        own = set(MODALITIES[data.name].split())
+        table.append(
+            figures(data, [other for other in sets if not own & set(MODALITIES[other.name].split())])
+        )
+        print_row(data.name, *table[-1])
+    print_row("Mean", *np.mean(table, axis=0))
+
+    print_row("Diagnosis missing from", "called unfamiliar", "wrong diagnosis at 90% or more")
+    for data in sets:
+        if len(set(data.labels)) > 2:
+            print_row(data.name, *np.mean(list(missing_diagnoses(data)), axis=0))
+
+    means, report = dict(zip(COLUMNS, np.mean(table, axis=0), strict=True)), Report()
+    least = {"P@10": 74, "balanced accuracy": 74, "coverage": 87, "others unfamiliar": 99}
+    for name, bound in least.items():
+        report.line(name, means[name], "%", least=bound)
+    for name, bound in {"calibration error": 8, "coverage": 95, "own unfamiliar": 3}.items():
+        report.line(name, means[name], "%", most=bound)
+    return report.missed
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        raise SystemExit(main())
