@@ -1,0 +1,79 @@
+"""Times each method's descriptor and query, and the selectors, and prints each figure with its target.
+
+    uv run python benchmarks/methods_speed.py
+
+Times are CPU time, with BLAS on one thread. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import sys
+import time
+from statistics import median
+
+import numpy as np
+from diagnosis_sets import NAMES, rows_of
+from papers_archives import add_work_option, archive_of, cases_of
+from PIL import Image
+from sklearn.datasets import make_classification
+from speed import Report
+from threadpoolctl import threadpool_limits
+
+from medalike.learning import CFSFireflySelector, FireflySelector
+from medalike.methods import BUILT_IN, load_method
+
+SIDE = 384
+PICTURES_A_SET = 6
+LEAST_IMAGES_A_SECOND = {"mdct-svm": 200, "dst-gpk": 200, "mcs-ipb": 15, "gamma": 15, "firefly": 200}
+MOST_QUERY_MILLISECONDS = {"gamma": 100}
+STORED, ASKED = "brain-mri-cheng", "brain-mri-lgg-masks"
+
+
+def seconds(function, *arguments, **options):
+    start = time.process_time()
+    function(*arguments, **options)
+    return time.process_time() - start
+
+
+def descriptors(report):
+    paths = [row["path"] for name in NAMES for row in rows_of(name)[:PICTURES_A_SET]]
+    pictures = [np.asarray(Image.open(path).resize((SIDE, SIDE))) for path in paths]
+    for name in BUILT_IN:
+        descriptor = load_method(name).descriptor
+        descriptor.prepare()
+        descriptor.description(pictures[0])
+        rate = len(pictures) / sum(seconds(descriptor.description, picture) for picture in pictures)
+        report.line(
+            f"{name}: descriptor at {SIDE} px", rate, "images/s", least=LEAST_IMAGES_A_SECOND.get(name)
+        )
+
+
+def selectors(report):
+    vectors, classes = make_classification(1000, 500, n_informative=30, n_classes=4, random_state=0)
+    for selector in CFSFireflySelector(), FireflySelector():
+        what = f"{type(selector).__name__}: 1,000 synthetic rows of 500 features"
+        report.line(what, seconds(selector.fit, vectors, classes), "s", most=30)
+
+
+def queries(report, work):
+    first, *files = (row["path"] for row in rows_of(ASKED)[:21])
+    with archive_of(work / STORED, cases_of(STORED), BUILT_IN) as archive:
+        for name in BUILT_IN:
+            archive.search(first, method=name)
+            taken = 1000 * median(seconds(archive.search, file, method=name) for file in files)
+            what = f"{name}: warm query from a file, {archive.status().images:,} images"
+            report.line(what, taken, "ms", most=MOST_QUERY_MILLISECONDS.get(name))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add_work_option(parser)
+    options, report = parser.parse_args(), Report()
+    with threadpool_limits(1):
+        descriptors(report)
+        selectors(report)
+        queries(report, options.work)
+    sys.exit(report.missed)
+
+
+if __name__ == "__main__":
+    main()

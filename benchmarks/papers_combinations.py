@@ -1,0 +1,122 @@
+"""Whether a published selector, classifier or descriptor improves the default method.
+
+It cross-validates inside folds 2 to 4, so a default could be chosen here without seeing a query. No method
+joins two descriptors, so this calls the code behind `Archive.evaluate` with vectors that are already stored.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from diagnosis_sets import NAMES
+from papers_archives import archive_of, cases_of
+from papers_diagnosis import METRICS, mean_figure, mean_gain
+from papers_tables import gain, print_table
+
+from medalike.descriptors import Descriptions
+from medalike.evaluation.cohort import read_cohort
+from medalike.evaluation.experiment import Run
+from medalike.evaluation.outcomes import Contender
+from medalike.evaluation.protocol import Protocol
+from medalike.evaluation.splits import designs
+from medalike.methods import BUILT_IN, DEFAULT_METHOD, Projection, load_method
+from medalike.methods.rankers import unit_rows
+from medalike.search.gallery import sample
+from medalike.search.parts import nested, part
+from medalike.store import Database
+from medalike.store.filters import matching
+from medalike.store.spaces import described_images, find_space, stored_descriptions
+
+STAGES = (
+    *(f"selector={name}" for name in ("ig", "mi", "cfs", "firefly", "cfs-firefly")),
+    *(f"classifier={name}" for name in ("gpk-svm", "gpk-sum-svm", "ipb")),
+)
+MOST_IMAGES = 300
+JOINED_LENGTH = 0.5
+"""Of a published descriptor's features, beside the encoder's projected vector, whose length is 1."""
+
+
+@dataclass(frozen=True)
+class Joined(Projection):
+    """Projects the encoder's columns and the published descriptor's, each in its own method's way."""
+
+    encoder: Projection
+    published: Projection
+    width: int
+
+    def fit(self, vectors):
+        own, other = np.hsplit(vectors, [self.width])
+        published = self.published.fit(other)
+        centre = {"centre": self.published.apply(published, other).mean(axis=0)}
+        return nested("encoder", self.encoder.fit(own)) | nested("published", published) | centre
+
+    def apply(self, fitted, vectors):
+        own, other = np.hsplit(vectors, [self.width])
+        other = unit_rows(self.published.apply(part("published", fitted), other) - fitted["centre"])
+        return np.hstack([self.encoder.apply(part("encoder", fitted), own), JOINED_LENGTH * other])
+
+
+class Remembered:
+    """Fits a projection or a vocabulary once for each split, since every contender would find the same."""
+
+    def __init__(self, stage):
+        self._stage, self._fits = stage, {}
+
+    def __getattr__(self, name):
+        return getattr(self._stage, name)
+
+    def fit(self, rows):
+        if (key := rows.tobytes()) not in self._fits:
+            self._fits[key] = self._stage.fit(rows)
+        return self._fits[key]
+
+
+def contenders(database, images):
+    def stored(method):
+        space = find_space(database, method.descriptor)
+        return stored_descriptions(database, method.descriptor, space, images)[np.arange(len(images))]
+
+    default = load_method(DEFAULT_METHOD)
+    encoded = stored(default)
+    shared = {"projection": Remembered(default.projection), "vocabulary": Remembered(default.vocabulary)}
+    for name in DEFAULT_METHOD, *(f"{DEFAULT_METHOD}:{stage}" for stage in STAGES):
+        yield Contender(name, replace(load_method(name), **shared), encoded.__getitem__)
+    for name in BUILT_IN:
+        if name != DEFAULT_METHOD:
+            published = load_method(name)
+            joined = Descriptions(np.hstack([encoded.vectors, stored(published).vectors]), encoded.patches)
+            projection = Joined(shared["projection"], published.projection, encoded.vectors.shape[1])
+            method = replace(default, projection=projection, vocabulary=shared["vocabulary"])
+            yield Contender(f"{DEFAULT_METHOD} + {name}", method, joined.__getitem__)
+
+
+def cross_validated(folder):
+    database, protocol = Database(folder), Protocol(split_column="fold")
+    try:
+        with database.reading():
+            images = described_images(database, find_space(database, load_method(DEFAULT_METHOD).descriptor))
+            images = sample(images[matching(database, "split=train", images)], MOST_IMAGES)
+            cohort = read_cohort(database, images, protocol, lambda progress: None)
+            entered = list(contenders(database, cohort.images))
+    finally:
+        database.close()
+    [design] = designs(cohort, protocol)
+    return Run(cohort, design, protocol).experiment(entered, lambda progress: None)
+
+
+def with_encoder(work):
+    experiments = []
+    for name in NAMES:
+        with archive_of(work / name, cases_of(name), BUILT_IN):
+            experiments.append(cross_validated(work / name))
+    rows = [
+        [f"`{DEFAULT_METHOD}`", *(mean_figure(experiments, DEFAULT_METHOD, k) for k in METRICS.values()), ""]
+    ]
+    for scores in experiments[0].methods[1:]:
+        gains = [mean_gain(experiments, scores.name, DEFAULT_METHOD, key) for key in METRICS.values()]
+        wins = sum(gain(each, scores.name, DEFAULT_METHOD, METRICS["P@10"]).value > 0 for each in experiments)
+        rows.append([f"`{scores.name}`", *gains, str(wins)])
+    print_table(
+        f"The default, then differences from it: 3 folds, at most {MOST_IMAGES} images a set.",
+        ["Method", *METRICS, "Sets with a higher P@10"],
+        rows,
+    )
