@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -18,10 +19,15 @@ from medalike.imaging import Window
 from medalike.records import (
     Answer,
     Case,
+    CheckReport,
     Cohort,
+    CohortEntry,
+    Erasure,
+    ExportReport,
     FailedQuery,
     IndexReport,
     Progress,
+    Relocation,
     SeriesSlice,
     Skipped,
     Status,
@@ -77,18 +83,28 @@ class Archive:
         encoder: PathLike | None = None,
         workers: int | None = None,
         retry_skipped: bool = False,
+        modality: str | Sequence[str] | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        viewer_url: str | None = None,
+        prune: bool = False,
         on_progress: Callable[[Progress], object] = lambda progress: None,
     ) -> IndexReport:
         """Adds what is new or changed in `sources`, or with none, in those indexed before.
 
         `labels` is a table, which `table` says how to read. Without `method`, all of the archive's
-        methods are kept up to date.
+        methods are kept up to date. `modality`, `since` and `until` narrow a PACS. If one gives less than
+        was asked, or `prune` is refused, what could be read is stored and `IncompleteError` is raised.
         """
         from medalike.indexing.plan import Plan, index
         from medalike.labels import read_table
+        from medalike.sources.narrowing import Narrowing
 
         plan = Plan(
             sources=sources,
+            narrowing=Narrowing.parse(_several(modality), since, until),
+            viewer_url=viewer_url,
+            prune=prune,
             table=None if labels is None else read_table(labels, table),
             labels_from_folders=labels_from_folders,
             methods=_several(method),
@@ -212,6 +228,98 @@ class Archive:
         with self._database.reading():
             return cohorts.page(self._database, self._cohorts.select(where, text, by), offset, limit)
 
+    @contextmanager
+    def scan_cohort(
+        self, *, where: Where | None = None, text: str | None = None, by: Unit = "image"
+    ) -> Iterator[Iterator[CohortEntry]]:
+        """A whole cohort, an entry at a time. Inside the `with`, this thread sees the archive stand still."""
+        with self._database.reading():
+            yield cohorts.entries(self._database, self._cohorts.select(where, text, by))
+
+    def export(
+        self,
+        output: PathLike,
+        *,
+        where: Where | None = None,
+        text: str | None = None,
+        by: Unit = "image",
+        vectors: bool = False,
+        files: bool = False,
+        method: str | None = None,
+        encoder: PathLike | None = None,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
+    ) -> ExportReport:
+        """Writes a cohort to a new .csv file, or to a folder, which can take vectors and copies too."""
+        from medalike.curation.export import Order, export
+
+        order = Order(
+            output=Path(output).expanduser(),
+            vectors=vectors,
+            files=files,
+            method=method,
+            encoder=_text(encoder),
+            on_progress=on_progress,
+        )
+        with self._database.reading():
+            return export(self._database, self._cohorts.select(where, text, by), order)
+
+    def relocate(
+        self,
+        old: PathLike,
+        new: PathLike,
+        *,
+        partial: bool = False,
+        dry_run: bool = False,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
+    ) -> Relocation:
+        """Follows a moved folder or file. Unless `partial`, every file must be there, and the same."""
+        from medalike.store.relocation import relocate
+
+        return relocate(
+            self._database,
+            os.fspath(old),
+            os.fspath(new),
+            partial=partial,
+            dry_run=dry_run,
+            on_progress=on_progress,
+        )
+
+    def forget(
+        self,
+        *,
+        patient: str | None = None,
+        issuer: str | None = None,
+        study: str | None = None,
+        image: str | None = None,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Erases a patient, a study or an image's file for good, and keeps `index` from bringing it back."""
+        from medalike.store import erasure, extent
+
+        target = extent.Target(patient=patient, issuer=issuer, study=study, image=image)
+        if dry_run:
+            return erasure.preview(self._database, target)
+        self._fitted.clear()
+        return erasure.forget(self._database, target)
+
+    def backup(self, folder: PathLike) -> int:
+        """Copies the archive, even while it is in use, to a new or empty folder. Returns its size."""
+        from medalike.store.backup import back_up
+
+        return back_up(self._database, Path(folder).expanduser())
+
+    def check(
+        self,
+        *,
+        method: str | Sequence[str] | None = None,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
+    ) -> CheckReport:
+        """Looks for damage, clears the derived files, and fits the archive's methods and `method` again."""
+        from medalike.curation.check import check
+
+        self._fitted.clear()
+        return check(self._database, _several(method), on_progress)
+
     def audit(
         self,
         *,
@@ -267,9 +375,12 @@ class Archive:
     def _fit(self, choice: Choice) -> Fitted:
         key = method_key(choice)
         with self._fitting.setdefault(key, threading.Lock()):
-            if key not in self._fitted or self._fitted[key].revision != self._database.revision:
-                self._fitted[key] = fit_to_archive(self._database, choice)
-            return self._fitted[key]
+            # Stale fits of every method are let go, since they may hold a forgotten patient's vectors.
+            revision = self._database.revision
+            for stale in [name for name, fit in self._fitted.copy().items() if fit.revision != revision]:
+                self._fitted.pop(stale, None)
+            fitted = self._fitted[key] = self._fitted.get(key) or fit_to_archive(self._database, choice)
+            return fitted
 
 
 def _text(path: PathLike | None) -> str | None:

@@ -45,6 +45,8 @@ class Case:
     notes: str
     fields: dict[str, str]
     """The columns of label tables that were kept."""
+    viewer_url: str | None = None
+    """Opens an image from a PACS in the site's viewer, if the archive has a template for that."""
 
 
 class StoredId(str):
@@ -147,6 +149,10 @@ class IndexReport:
     """Files in these sources that are not indexed, whether this run or an earlier one found it out."""
     missing: int = 0
     """Indexed files that are no longer in these sources. They stay in the archive."""
+    pruned: int = 0
+    """Missing files that were dropped on request."""
+    complete: bool = True
+    """False if a PACS did not give all that was asked of it."""
     messages: list[str] = field(default_factory=list)
 
 
@@ -166,7 +172,10 @@ class Status:
     """How many images each method has described."""
     encoder: str | None
     sources: dict[str, bool]
-    """Whether each can be reached now."""
+    """Whether each folder or file can be reached now."""
+    pacs: dict[str, str | None]
+    """Each PACS, with its narrowing, and why it is incomplete if it is. None of them is contacted."""
+    complete: bool
     size_bytes: int
 
 
@@ -198,6 +207,53 @@ class Cohort:
     images: int
     offset: int
     entries: list[CohortEntry]
+
+
+@dataclass(kw_only=True)
+class ExportReport:
+    images: int
+    entries: int
+    """The images, series, studies or patients that they make up."""
+    written: list[str] = field(default_factory=list)
+    copied: int = 0
+    not_copied: dict[str, int] = field(default_factory=dict)
+    """How many files are "offline", "changed" or "on a PACS". `examples` has a path for each."""
+    examples: dict[str, str] = field(default_factory=dict)
+    messages: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relocation:
+    """How many of the indexed files are the same in their new place, and how many are not."""
+
+    files: int
+    missing: int
+    different: int
+    example: str | None
+    """The new path of one that is missing or different."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erasure:
+    """What `forget` erased, or would."""
+
+    images: int
+    files: list[str]
+    """Where they came from. These are left alone."""
+    already_forgotten: bool
+    messages: list[str]
+
+
+@dataclass(kw_only=True)
+class CheckReport:
+    images: int = 0
+    problems: list[str] = field(default_factory=list)
+    """The damage that was found. If there is any, the derived files are left as they are."""
+    cleared: int = 0
+    """Derived files that were removed."""
+    rebuilt: list[str] = field(default_factory=list)
+    """The methods that were fitted again."""
+    messages: list[str] = field(default_factory=list)
 
 
 class Progress(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from medalike.cli import demo, evaluate, explain, index, label, render, search, status
+from medalike.cli import audit, care, cohorts, demo, evaluate, explain, forget, index, label, render, search, status
 from medalike.errors import MedalikeError
 
 app = typer.Typer(
@@ -25,9 +25,16 @@ for command in (
     render.render,
     explain.explain,
     evaluate.evaluate,
+    audit.audit,
     status.status,
+    cohorts.export,
+    forget.forget,
+    care.relocate,
+    care.backup,
+    care.check,
 ):
     app.command()(command)
+app.command("list")(cohorts.list_cohort)
 
 
 def _print_version(asked: bool) -> None:

@@ -59,6 +59,11 @@ def _field_name(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", heading).lower()).strip("_")
 
 
+def has_a_role(heading: str) -> bool:
+    """Whether a column of this name may be read as the key, the frame, the issuer or the notes."""
+    return _squash(heading) in _ANY_KEY.union(_NOTES, _FRAMES, _ISSUERS)
+
+
 def header_score(options: TableOptions, cells: list[str]) -> int:
     """The number of headings in a row that are known or asked for, if a key is among them."""
     present = {_squash(cell) for cell in cells} - {""}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from medalike.errors import TableError
+from medalike.labels.cells import restored
 
 if TYPE_CHECKING:
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
@@ -127,7 +128,7 @@ def _records(path: Path, lines: Iterable[str], delimiter: str, first: int) -> It
     number = first
     try:
         for cells in reader:
-            yield number, [cell.strip() for cell in cells]
+            yield number, [restored(cell).strip() for cell in cells]
             number = first + reader.line_num
     except csv.Error:
         raise TableError(

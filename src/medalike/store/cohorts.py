@@ -38,6 +38,9 @@ class Selection:
     def images(self) -> Ints:
         return self.rows["image"]
 
+    def by_image(self) -> "Selection":
+        return Selection("image", self.rows, np.arange(len(self.images) + 1))
+
     def span(self, number: int) -> slice:
         return slice(self.bounds[number], self.bounds[number + 1])
 

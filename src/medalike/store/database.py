@@ -19,6 +19,7 @@ FILE_NAME = "archive.sqlite"
 _APPLICATION_ID = int.from_bytes(b"MdLk")
 _SQL = Path(__file__).parent
 _PAGE_BYTES = 16_384
+_BUSY_SECONDS = 30
 _PRAGMAS = ("foreign_keys = ON", "synchronous = NORMAL", "trusted_schema = OFF", "secure_delete = ON")
 
 
@@ -83,6 +84,14 @@ class Database:
         # Not a counter: a restored backup would count to the same number with other contents.
         self.set("revision", secrets.token_hex(8))
 
+    def empty_log(self, wait_seconds: float) -> bool:
+        """Moves the write-ahead log into the file, unless a reader of an earlier state outlasts the wait."""
+        self.execute(f"PRAGMA busy_timeout = {int(1000 * wait_seconds)}")
+        try:
+            return not self.value("PRAGMA main.wal_checkpoint(TRUNCATE)")
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {1000 * _BUSY_SECONDS}")
+
     @contextmanager
     def reading(self) -> Iterator[None]:
         """One unchanging view of the archive, whatever a writer does meanwhile."""
@@ -145,7 +154,9 @@ class Database:
             # A write-ahead log cannot be opened on read-only media, where nothing can change anyway.
             frozen = not os.access(self.folder, os.W_OK) and not Path(f"{self._file}-wal").exists()
             address = f"{self._file.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
-            connection = sqlite3.connect(address, 30, uri=True, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                address, _BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+            )
             self._connections.append(connection)
             self._check_format(connection)
             for pragma in _PRAGMAS:

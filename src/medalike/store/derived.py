@@ -1,6 +1,7 @@
 """Search files and fitted models: plain arrays made from the database, and made again when stale."""
 
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,10 +14,35 @@ import numpy as np
 from medalike.arrays import Arrays, Floats
 
 FOLDER_NAME = "derived"
+_OWN_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(npy|npz|[0-9a-f]{8}\.part)")
+
+
+def clear(archive: Path) -> int:
+    """Removes every derived file, unfinished ones too, and counts them."""
+    top, count = archive / FOLDER_NAME, 0
+    # The folder may be a link to a faster disk, or in someone else's archive, to files of the user's.
+    is_ours = _OWN_NAME.fullmatch if top.is_symlink() else bool
+    for folder, _, names in os.walk(top, topdown=False, onerror=_raise_unless_gone):
+        for name in filter(is_ours, names):
+            Path(folder, name).unlink(missing_ok=True)
+            count += 1
+        if not top.is_symlink():
+            with suppress(OSError):  # a search may be filling it again
+                Path(folder).rmdir()
+    return count
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 class Derived:
-    """One method's files. Where they cannot be written, as on read-only media, they are held in memory."""
+    """One method's files. Where they cannot be written, as on read-only media, they are held in memory.
+
+    Use it only inside the transaction that read the revision: `forget` waits for older transactions to
+    end before it clears the files, and that is what keeps erased data from being written here again.
+    """
 
     def __init__(self, archive: Path, method_key: str) -> None:
         self._folder = archive / FOLDER_NAME / method_key
@@ -55,7 +81,8 @@ class Derived:
         return self._folder / f"{name}-{quote(revision, safe='')}.{suffix}"
 
     def _save(self, path: Path, write: Callable[[BinaryIO], None]) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (self._folder.parent, self._folder):
+            folder.mkdir(mode=0o700, exist_ok=True)
         unfinished = path.with_suffix(f".{secrets.token_hex(4)}.part")
         try:
             with unfinished.open("wb") as file:

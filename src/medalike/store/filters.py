@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,13 +43,23 @@ def matching(database: Database, where: Where, images: Ints) -> Mask:
                 f"There is no field '{condition.key}' to filter on; choose from {', '.join(keys)}, "
                 "or store that column with 'medalike label TABLE --keep COLUMN'."
             )
-        pairs = list(facts.values_of(database, condition.key))
-        accepts = cache(_test(condition, {value for _, value in pairs}))
-        accepted = np.isin(images, [image for image, value in pairs if accepts(value)])
+        bearers, numbers, values = _values(database, condition.key)
+        accepts = np.fromiter(map(_test(condition, set(values)), values), bool)
+        accepted = np.isin(images, bearers[accepts[numbers]])
         if condition.relation == "!=":
-            accepted = ~accepted & np.isin(images, [image for image, _ in pairs])
+            accepted = ~accepted & np.isin(images, bearers)
         allowed &= accepted
     return allowed
+
+
+def _values(database: Database, key: str) -> tuple[Ints, Ints, list[str]]:
+    """Each image with the number of each value that it has, and the values. Each text is held once."""
+    numbers: dict[str, int] = {}
+    pairs = (
+        (image, numbers.setdefault(text, len(numbers))) for image, text in facts.values_of(database, key)
+    )
+    bearers, numbered = np.fromiter(pairs, (np.int64, 2)).T
+    return bearers, numbered, list(numbers)
 
 
 def _conditions(where: Where) -> Iterator[_Condition]:

@@ -120,6 +120,12 @@ def images_of_patient(database: Database, patient_id: str, issuer: str = "") -> 
     return _images_of(database, patients)
 
 
+def is_stock(database: Database, pixel_hash: bytes) -> bool:
+    """Whether these pixels say nothing of whose they are."""
+    is_generic = database.value("SELECT max(is_generic) FROM images WHERE pixel_hash = ?", pixel_hash)
+    return bool(is_generic) or _are_stock(database, _with_pixels(database, pixel_hash))
+
+
 def _images_of(database: Database, patients: list[int]) -> list[int]:
     query = "SELECT image FROM owners WHERE patient = ?"
     return [image for patient in patients for image in database.column(query, patient)]

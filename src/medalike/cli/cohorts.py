@@ -1,0 +1,139 @@
+"""`medalike list` and `medalike export`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from medalike.cli import options
+
+if TYPE_CHECKING:
+    from medalike.records import CohortEntry, Unit
+
+_Where = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="Such as modality=CT,MR or age=40..60 or 'age>=60'. All must hold."),
+]
+_Text = Annotated[
+    str | None, Option(metavar="WORDS", help="All must be in the notes, labels or series description.")
+]
+_By = Annotated[Literal["image", "series", "study", "patient"], Option(help="What a row stands for.")]
+
+_ROWS_A_TABLE = 500
+_PLURALS = {"series": "series", "study": "studies"}
+_NOT_COPIED = {
+    "offline": "cannot be reached",
+    "changed": "have changed since they were indexed",
+    "on a PACS": "lie on a PACS",
+}
+
+
+def list_cohort(
+    archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
+    where: _Where = None,
+    text: _Text = None,
+    by: _By = "image",
+    as_json: options.Json = False,
+) -> None:
+    """List the images, series, studies or patients that meet a filter."""
+    import sys
+    from itertools import islice
+
+    from medalike import Archive
+    from medalike.cli import terminal
+    from medalike.reports.wording import printable
+
+    count = images = 0
+    with Archive.open(archive) as opened, opened.scan_cohort(where=where, text=text, by=by) as entries:
+        while batch := list(islice(entries, _ROWS_A_TABLE)):
+            rows = [dict(_cells(entry, by)) for entry in batch]
+            if as_json:
+                for entry in batch:
+                    terminal.print_json(entry)
+            elif sys.stdout.isatty():
+                numeric = ("frame", "images", "series", "studies", "group")
+                terminal.show_table(list(rows[0]), [list(row.values()) for row in rows], numeric=numeric)
+            else:
+                sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+                lines = [*([] if count else [rows[0]]), *(row.values() for row in rows)]
+                sys.stdout.writelines("\t".join(map(printable, line)) + "\n" for line in lines)
+            count, images = count + len(batch), images + sum(entry.images for entry in batch)
+    terminal.tell(f"{_totals(count, by, images)}.")
+
+
+def export(
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT", help="A new .csv file, or a new or empty folder.")
+    ],
+    archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
+    where: _Where = None,
+    text: _Text = None,
+    by: _By = "image",
+    vectors: Annotated[bool, Option("--vectors", help="Also write each image's vector.")] = False,
+    files: Annotated[
+        bool, Option("--files", help="Also copy the files. They are not de-identified.")
+    ] = False,
+    method: options.Method = None,
+    encoder: options.Encoder = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a cohort's manifest, and on request its vectors and files."""
+    from medalike import Archive
+    from medalike.cli import terminal
+    from medalike.reports.wording import counted
+
+    with Archive.open(archive) as opened, terminal.progress() as on_progress:
+        report = opened.export(
+            output,
+            where=where,
+            text=text,
+            by=by,
+            vectors=vectors,
+            files=files,
+            method=method,
+            encoder=encoder,
+            on_progress=on_progress,
+        )
+    if as_json:
+        terminal.print_json(report)
+    else:
+        copied = f", and copied {counted(report.copied, 'file')}" if files else ""
+        terminal.show(f"Exported {_totals(report.entries, by, report.images)}, to {output}{copied}.")
+    for problem, count in report.not_copied.items():
+        terminal.tell(
+            f"Files not copied, since they {_NOT_COPIED[problem]}: {count:,}, such as "
+            f"{report.examples[problem]}. The column copy_problem marks them.",
+            "yellow",
+        )
+    for message in report.messages:
+        terminal.tell(message)
+
+
+def _totals(count: int, by: "Unit", images: int) -> str:
+    from medalike.reports.wording import counted
+
+    return counted(count, by, _PLURALS.get(by)) + (
+        "" if by == "image" else f", with {counted(images, 'image')}"
+    )
+
+
+def _cells(entry: "CohortEntry", by: "Unit") -> Iterator[tuple[str, str]]:
+    case = entry.case
+    yield "id", case.id
+    yield "group", str(entry.group)
+    if by == "patient":
+        yield "studies", str(entry.studies)
+    if by in ("patient", "study"):
+        yield "series", str(entry.series)
+    yield ("frame", str(case.frame)) if by == "image" else ("images", str(entry.images))
+    yield "label", "; ".join(entry.labels)
+    if by in ("image", "series"):
+        yield "modality", case.modality
+    if by in ("series", "study"):
+        yield "date", case.fields.get("study_date", "")
+    if by == "series":
+        yield "description", case.series_description
+    if by == "study":
+        yield "study_uid", entry.study_uid
+    yield "path", case.path

@@ -1,0 +1,1 @@
+"""Looking after an archive: exporting its cohorts, and checking it."""

@@ -1,0 +1,96 @@
+"""Copies source files, each only if it still holds what was indexed."""
+
+import hashlib
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from medalike.records import ExportReport
+from medalike.store import Database, places
+
+FOLDER_NAME = "files"
+
+_Problem = Literal["offline", "changed", "on a PACS"]
+_SUFFIXES = (
+    ".nii.gz",
+    ".nii",
+    ".dcm.gz",
+    ".dcm",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".pgm",
+    ".ppm",
+)
+_CHUNK_BYTES = 1 << 20
+_FILES_REMEMBERED = 10_000
+
+
+class Copier:
+    """Copies are named by their content, since a source's name may be a patient's, and names repeat."""
+
+    def __init__(self, database: Database, folder: Path, report: ExportReport) -> None:
+        self._database = database
+        self._folder = folder
+        self._report = report
+        # The frames of a file lie close together in a cohort, and share one copy.
+        self._copy_once = lru_cache(_FILES_REMEMBERED)(self._copy)
+
+    def cells(self, image: int, group: int) -> tuple[str, str]:
+        """The copy's path within the export, or else why there is none."""
+        query = "SELECT file, series, digest FROM images JOIN files ON files.id = file WHERE images.id = ?"
+        file, series, digest = self._database.execute(query, image).fetchone()
+        is_lone = not self._database.value("SELECT uid FROM series WHERE id = ?", series)
+        folder = Path(FOLDER_NAME, f"group-{group}", "" if is_lone else f"series-{series}")
+        return self._copy_once(file, folder, digest)
+
+    def _copy(self, file: int, folder: Path, digest: bytes) -> tuple[str, str]:
+        problems: dict[_Problem | None, str] = {}
+        query = "SELECT path FROM locations WHERE file = ? ORDER BY path"
+        for source in map(os.fsdecode, self._database.column(query, file)):
+            suffix = next(filter(source.lower().endswith, _SUFFIXES), "")
+            name = folder / f"{digest.hex()[:16]}{suffix}"
+            if (self._folder / name).exists():
+                return name.as_posix(), ""
+            problem = (
+                "on a PACS" if places.is_url(source) else _copy(Path(source), self._folder / name, digest)
+            )
+            if problem is None:
+                self._report.copied += 1
+                return name.as_posix(), ""
+            problems.setdefault(problem, source)
+        problem = next(each for each in ("changed", "offline", "on a PACS") if each in problems)
+        self._report.not_copied[problem] = self._report.not_copied.get(problem, 0) + 1
+        self._report.examples.setdefault(problem, problems[problem])
+        return "", problem
+
+
+def _copy(source: Path, copy: Path, digest: bytes) -> _Problem | None:
+    """A fault of the source is returned, whereas one of the copy's disk is raised."""
+    try:
+        if not source.is_file():
+            return "offline"
+        original = source.open("rb")
+    except OSError:
+        return "offline"
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    hasher = hashlib.sha256()
+    problem: _Problem = "changed"
+    with original, copy.open("xb") as written:
+        while True:
+            try:
+                chunk = original.read(_CHUNK_BYTES)
+            except OSError:
+                chunk, problem = b"", "offline"
+            if not chunk:
+                break
+            hasher.update(chunk)
+            written.write(chunk)
+    if hasher.digest() == digest:
+        return None
+    copy.unlink()
+    return problem
