@@ -7,12 +7,23 @@ from medalike.errors import MedalikeError
 
 if TYPE_CHECKING:
     from medalike.archive import Archive
+    from medalike.indexing.plan import IncompleteError
     from medalike.labels import TableOptions
     from medalike.records import Answer, Case, Diagnosis, FailedQuery, Hit
 
-__all__ = ["Answer", "Archive", "Case", "Diagnosis", "FailedQuery", "Hit", "MedalikeError", "TableOptions"]
+__all__ = [
+    "Answer",
+    "Archive",
+    "Case",
+    "Diagnosis",
+    "FailedQuery",
+    "Hit",
+    "IncompleteError",
+    "MedalikeError",
+    "TableOptions",
+]
 
-_HOMES = {"Archive": "archive", "TableOptions": "labels"}
+_HOMES = {"Archive": "archive", "IncompleteError": "indexing.plan", "TableOptions": "labels"}
 
 
 def __getattr__(name: str) -> object:

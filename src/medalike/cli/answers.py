@@ -60,7 +60,7 @@ def _show_differential(answer: Answer) -> None:
 def _row(ranked: tuple[int, Hit]) -> list[str]:
     rank, hit = ranked
     path = Path(hit.path)
-    place = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    place = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else hit.path)
     return [
         str(rank),
         f"{hit.score:.2f}",
@@ -78,4 +78,6 @@ def _row(ranked: tuple[int, Hit]) -> list[str]:
 def _matched(hit: Hit) -> str:
     """The first, middle and last of the query's slices, each with its match; --json gives them all."""
     shown = sorted({0, len(hit.matches) // 2, len(hit.matches) - 1}) if hit.matches else []
+    if len({match.id for match in hit.matches}) == 1:  # a lone picture: which slice is it most like?
+        shown = [max(range(len(hit.matches)), key=lambda place: hit.matches[place].similarity)]
     return " ".join(f"{hit.matches[place].query_slice}→{hit.matches[place].slice}" for place in shown)

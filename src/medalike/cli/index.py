@@ -18,7 +18,10 @@ _INTERRUPTED = 130
 def index(
     sources: Annotated[
         list[str] | None,
-        Argument(metavar="[SOURCE]...", help="Folders and files. By default those indexed before."),
+        Argument(
+            metavar="[SOURCE]...",
+            help="Folders, files, DICOMweb URLs and dicom://AE@HOST:PORT. By default those indexed before.",
+        ),
     ] = None,
     archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
     labels: Annotated[
@@ -36,6 +39,22 @@ def index(
         int | None, Option(metavar="N", min=1, help="Processes. By default one a core, up to 8.")
     ] = None,
     retry_skipped: Annotated[bool, Option("--retry-skipped", help="Read skipped files again.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Drop the files that have left their sources.")] = False,
+    modality: Annotated[
+        list[str] | None, Option(metavar="CODE", help="From a PACS, only such series, as CT. Repeatable.")
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="YYYY-MM-DD", help="From a PACS, only studies of this day or later.")
+    ] = None,
+    until: Annotated[
+        str | None, Option(metavar="YYYY-MM-DD", help="From a PACS, only studies of this day or earlier.")
+    ] = None,
+    viewer_url: Annotated[
+        str | None,
+        Option(
+            metavar="TEMPLATE", help="Link hits from a PACS to this URL, with {study}, {series}, {instance}."
+        ),
+    ] = None,
     key: options.Key = None,
     label_column: options.LabelColumn = None,
     patient_column: options.PatientColumn = None,
@@ -50,8 +69,10 @@ def index(
     from medalike import Archive, TableOptions
     from medalike.cli import terminal
     from medalike.errors import TableError
-    from medalike.indexing.plan import check_labels
-    from medalike.sources.folders import resolve
+    from medalike.indexing.plan import IncompleteError, check_labels
+    from medalike.indexing.selection import named
+    from medalike.sources.addresses import check_viewer_template
+    from medalike.sources.narrowing import Narrowing
     from medalike.store.database import FILE_NAME
 
     table = TableOptions(
@@ -67,10 +88,14 @@ def index(
     if labels is None and table != TableOptions():
         raise TableError("Options for a label table were given without one; add --labels TABLE.")
     check_labels(bool(labels), labels_from_folders)
-    roots = [resolve(source) for source in sources or ()]
+    if viewer_url:
+        check_viewer_template(viewer_url)
+    roots, shortfall = sources or [], None
+    selection = named(roots, Narrowing.parse(modality or (), since, until))
     try:
         if roots and not os.path.lexists(archive.expanduser() / FILE_NAME):
             _rehearse(labels, table, method, encoder)
+            selection.check_servers()
         with Archive.open(archive, create=bool(roots)) as opened, terminal.progress() as on_progress:
             report = opened.index(
                 *roots,
@@ -81,8 +106,15 @@ def index(
                 encoder=encoder,
                 workers=workers,
                 retry_skipped=retry_skipped,
+                modality=modality,
+                since=since,
+                until=until,
+                viewer_url=viewer_url,
+                prune=prune,
                 on_progress=on_progress,
             )
+    except IncompleteError as error:
+        report, shortfall = error.report, error
     except KeyboardInterrupt:
         terminal.tell("Stopped. What was indexed is kept; run the same command to go on.")
         raise Exit(_INTERRUPTED) from None
@@ -92,6 +124,8 @@ def index(
         terminal.show(_totals(report))
         for message in report.messages:
             terminal.tell(message)
+    if shortfall:
+        raise shortfall
 
 
 def _rehearse(
@@ -118,4 +152,6 @@ def _totals(report: "IndexReport") -> str:
         parts.append(f"{report.skipped:,} skipped: 'medalike status --skipped' says why.")
     if report.missing:
         parts.append(f"{report.missing:,} missing from the source, and kept in the archive.")
+    if report.pruned:
+        parts.append(f"{report.pruned:,} missing from the source, and dropped.")
     return " ".join(parts)

@@ -50,6 +50,7 @@ def _lines(state: "Status") -> list[tuple[str, str]]:
         ("Encoder", state.encoder or ""),
         ("Size", f"{state.size_bytes / 1e6:,.1f} MB"),
         *(("Source", root + ("" if there else " (out of reach)")) for root, there in state.sources.items()),
+        *(("PACS", name + (f" (INCOMPLETE: {why})" if why else "")) for name, why in state.pacs.items()),
     ]
 
 

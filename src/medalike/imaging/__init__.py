@@ -1,6 +1,6 @@
 """Files to pictures. A format's library loads only when a file of that format is opened."""
 
-from medalike.imaging.files import ImageFile, open_image
+from medalike.imaging.files import ImageFile, open_bytes, open_image
 from medalike.imaging.frame import DISPLAY_VERSION, Frame
 from medalike.imaging.header import Header
 from medalike.imaging.limits import MAX_FRAMES, MAX_PIXELS
@@ -17,6 +17,7 @@ __all__ = [
     "Header",
     "ImageFile",
     "Window",
+    "open_bytes",
     "open_image",
     "shrink",
     "slice_order",

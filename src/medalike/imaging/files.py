@@ -5,7 +5,7 @@ import stat
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -24,7 +24,7 @@ _BAD_PIXELS = "The file's pixels are damaged or cut short; copy or export it aga
 class ImageFile:
     """An open image file, for one thread at a time. Frames count from 0 and are decoded on request."""
 
-    def __init__(self, file: BufferedReader, reader: Reader) -> None:
+    def __init__(self, file: BufferedReader | BytesIO, reader: Reader) -> None:
         self._file = file
         self._reader = reader
         self.header = reader.header
@@ -83,6 +83,13 @@ def open_image(path: Path) -> ImageFile:
         image = ImageFile(file, _reader_for(file, status.st_size))
         on_failure.pop_all()
         return image
+
+
+def open_bytes(content: bytes) -> ImageFile:
+    """Like `open_image`, for a file that is only in memory."""
+    with explained(_BAD_HEADER):
+        file = BytesIO(content)
+        return ImageFile(file, _reader_for(file, len(content)))
 
 
 def _reader_for(file: BinaryIO, size: int | None) -> Reader:

@@ -9,16 +9,21 @@ from medalike.answering.choice import Choice, choose, default_names
 from medalike.errors import SourceError, TableError
 from medalike.indexing.labelling import apply_folders, apply_table, refit
 from medalike.indexing.run import Job, run
+from medalike.indexing.selection import select
 from medalike.labels import LabelTable
 from medalike.records import IndexReport, Progress
-from medalike.sources import folders
-from medalike.store import Database, scans
+from medalike.sources.addresses import check_viewer_template
+from medalike.sources.narrowing import Narrowing
+from medalike.store import Database, pacs
 from medalike.store.spaces import add_space
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     sources: Sequence[str | os.PathLike[str]]
+    narrowing: Narrowing
+    viewer_url: str | None
+    prune: bool
     table: LabelTable | None
     labels_from_folders: bool
     methods: Sequence[str]
@@ -28,6 +33,14 @@ class Plan:
     on_progress: Callable[[Progress], object]
 
 
+class IncompleteError(SourceError):
+    """`index` stored what it could, as `report` tells, but a PACS fell short or pruning was refused."""
+
+    def __init__(self, message: str, report: IndexReport) -> None:
+        super().__init__(message)
+        self.report = report
+
+
 def check_labels(from_table: bool, from_folders: bool) -> None:
     if from_table and from_folders:
         raise TableError("Labels can come from a table or from folders, not both at once; choose one.")
@@ -35,7 +48,12 @@ def check_labels(from_table: bool, from_folders: bool) -> None:
 
 def index(database: Database, plan: Plan) -> IndexReport:
     check_labels(bool(plan.table), plan.labels_from_folders)
-    roots, offline = _roots(database, plan)
+    if plan.viewer_url:
+        check_viewer_template(plan.viewer_url)
+    with database.reading():
+        selection = select(database, plan.sources, plan.narrowing)
+    if plan.labels_from_folders and not selection.roots:
+        raise TableError("No folder is being indexed that could name labels; give a table with --labels.")
     names = plan.methods or default_names(database, plan.encoder)
     choices = [choose(database, name, plan.encoder) for name in names]
     with database.sole_writer():
@@ -48,41 +66,37 @@ def index(database: Database, plan: Plan) -> IndexReport:
             }
             if not database.setting("encoder"):
                 _adopt_encoder(database, choices)
+            if plan.viewer_url is not None:
+                pacs.set_viewer(database, plan.viewer_url)
         job = Job(
-            roots=roots,
+            selection=selection,
+            prune=plan.prune,
             descriptors=spaces,
             workers=plan.workers,
             retry_skipped=plan.retry_skipped,
             on_progress=plan.on_progress,
         )
-        report = run(database, job)
+        report, shortfalls = run(database, job)
         with database.writing():
             _adopt_encoder(database, choices)  # a new one takes over only once its vectors are there
-        report.messages += [
-            f"The source {root} cannot be reached; its images stay searchable." for root in offline
-        ]
+        report.messages += selection.messages()
         try:
-            if plan.table:
-                report.messages += apply_table(database, plan.table, dry_run=False).summary()
-            elif plan.labels_from_folders:
-                report.messages += apply_folders(database, list(map(Path, roots))).summary()
+            report.messages += _label(database, plan, selection.roots)
         except TableError as error:
-            raise TableError(f"The images are indexed, but not labelled. {error}") from None
+            if not shortfalls:
+                raise TableError(f"The images are indexed, but not labelled. {error}") from None
+            report.messages.append(f"The images are not labelled. {error}")
         plan.on_progress(Progress("Fitting the search", 0, None))
         refit(database, choices)
+    if shortfalls:
+        raise IncompleteError(" ".join(shortfalls), report)
     return report
 
 
-def _roots(database: Database, plan: Plan) -> tuple[list[str], list[str]]:
-    """The sources to scan, and those that are out of reach. With none named, all of the archive's."""
-    if plan.sources:
-        return list(dict.fromkeys(map(folders.resolve, plan.sources))), []
-    with database.reading():
-        known = scans.sources(database)
-    if not known:
-        raise SourceError("The archive has no sources yet; name a folder or a file to index.")
-    offline = [root for root in known if not os.access(root, os.R_OK)]
-    return [root for root in known if root not in offline], offline
+def _label(database: Database, plan: Plan, roots: Sequence[str]) -> Sequence[str]:
+    if plan.table:
+        return apply_table(database, plan.table, dry_run=False).summary()
+    return apply_folders(database, list(map(Path, roots))).summary() if plan.labels_from_folders else []
 
 
 def _adopt_encoder(database: Database, choices: Sequence[Choice]) -> None:

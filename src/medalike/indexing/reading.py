@@ -1,7 +1,8 @@
 """A worker's job: from a file to all that the archive keeps of it."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from PIL import Image
 
 from medalike.descriptors import Descriptor
 from medalike.errors import ImageError, MethodError, UnreachableImageError
-from medalike.imaging import PREVIEW_SIDE, ImageFile, open_image, shrink
+from medalike.imaging import PREVIEW_SIDE, ImageFile, open_bytes, open_image, shrink
+from medalike.indexing.watchdog import time_limit
 from medalike.sources.folders import modified
 from medalike.store.entries import FileEntry, ImageEntry, Location, SkippedEntry
 
@@ -19,17 +21,42 @@ _PREVIEW_QUALITY = 85
 _ORDINARY_PICTURE = np.add.outer(np.arange(128), np.arange(128)).astype(np.uint8)
 
 
-def read_files(locations: Sequence[Location], descriptors: Sequence[Descriptor]) -> list[Entry]:
-    return [_read_file(location, descriptors) for location in locations]
+@dataclass(frozen=True)
+class Original:
+    """A file to read: on a disk, or with `content`, fetched from a PACS. `problem` is why that failed."""
+
+    location: Location
+    content: bytes | None = field(default=None, repr=False)
+    problem: str | None = None
+
+    @property
+    def size(self) -> int:
+        return self.location.size if self.content is None else len(self.content)
 
 
-def _read_file(location: Location, descriptors: Sequence[Descriptor]) -> Entry:
-    path = Path(location.path)
+def read_files(
+    originals: Sequence[Original], descriptors: Sequence[Descriptor], seconds: float
+) -> list[Entry]:
+    """Ends the process if a step takes longer than `watchdog.allowance(seconds, size)`."""
+    entries = []
+    for original in originals:
+        with time_limit(seconds, original.size) as renew:
+            entries.append(_read_file(original, descriptors, renew))
+    return entries
+
+
+def _read_file(original: Original, descriptors: Sequence[Descriptor], renew: Callable[[], None]) -> Entry:
+    location, content = original.location, original.content
+    if original.problem:
+        return SkippedEntry(location, original.problem, may_pass=True)
+    path, images = Path(location.path), []
     try:
-        with open_image(path) as file:
-            images = [_read_frame(file, number, descriptors) for number in file.frames_to_index]
+        with open_image(path) if content is None else open_bytes(content) as file:
+            for number in file.frames_to_index:
+                images.append(_read_frame(file, number, descriptors))
+                renew()
             digest = file.digest()
-        status = path.stat()
+        is_steady = content is not None or _is_as_seen(location)
     except ImageError as error:
         return SkippedEntry(location, str(error), may_pass=isinstance(error, UnreachableImageError))
     except MethodError as error:
@@ -40,12 +67,17 @@ def _read_file(location: Location, descriptors: Sequence[Descriptor]) -> Entry:
     except MemoryError:
         return SkippedEntry(location, "The memory ran out; index again with fewer --workers.", may_pass=True)
     except OSError:
-        status = None
-    if not status or (status.st_size, modified(status)) != (location.size, location.modified):
+        is_steady = False
+    if not is_steady:
         return SkippedEntry(
             location, "The file changed while it was being indexed; index again.", may_pass=True
         )
     return FileEntry(location, digest, file.header, file.frame_count, images)
+
+
+def _is_as_seen(location: Location) -> bool:
+    status = Path(location.path).stat()
+    return (status.st_size, modified(status)) == (location.size, location.modified)
 
 
 def _read_frame(file: ImageFile, number: int, descriptors: Sequence[Descriptor]) -> ImageEntry:

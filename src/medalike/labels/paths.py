@@ -42,6 +42,8 @@ class PathIndex:
 
     def _search(self, path: str) -> list[str]:
         """From the surest reading to the loosest; the first that finds anything decides."""
+        if pathtext.is_url(path):
+            return [path] if path in self.files else []
         if pathtext.is_absolute(path):
             return self._without_copies(self._at(path))
         beside_table = pathtext.joined(self._home, path)

@@ -28,6 +28,8 @@ def from_cell(cell: str) -> str:
     path = slashed(cell).strip('"')
     if path.startswith("file://"):
         path = unquote(path.removeprefix("file://"))
+    elif is_url(path):
+        return path
     elif path.startswith("~/"):
         path = slashed(Path.home()) + path[1:]
     return joined("", path)
@@ -36,6 +38,11 @@ def from_cell(cell: str) -> str:
 def joined(folder: str, path: str) -> str:
     whole = posixpath.normpath(folder + path)
     return as_folder(whole) if path.endswith("/") else whole
+
+
+def is_url(path: str) -> bool:
+    """Of an image in a PACS."""
+    return path.startswith(("http://", "https://", "dicom://", "dicoms://"))
 
 
 def is_absolute(path: str) -> bool:

@@ -11,7 +11,16 @@ from medalike.errors import SourceError
 
 _ARCHIVE_MARK = "archive.sqlite"
 _ARCHIVE_FILES = {_ARCHIVE_MARK, f"{_ARCHIVE_MARK}-wal", f"{_ARCHIVE_MARK}-shm", "writer.lock", "derived"}
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle", "#snapshot", "System Volume Information"}
+_SYSTEM_FOLDERS = {
+    "__MACOSX",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "#recycle",
+    "#snapshot",
+    "System Volume Information",
+    "lost+found",
+}
+HIDDEN = "This is a hidden or system folder; to index it, name it as a source."
 
 
 class Found(NamedTuple):
@@ -49,9 +58,7 @@ def walk(root: str) -> Iterator[Found]:
             if not stat.S_ISDIR(status.st_mode):
                 yield Found(path, status.st_size, modified(status))
             elif path != root and _is_hidden(Path(path).name):
-                yield Found(
-                    path, problem="This is a hidden or system folder; to index it, name it as a source."
-                )
+                yield Found(path, problem=HIDDEN)
             elif identity not in ancestors:
                 inner = ancestors | {identity}
                 waiting += [(os.path.join(path, name), inner) for name in _names(path)]  # noqa: PTH118

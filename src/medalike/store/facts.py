@@ -15,6 +15,8 @@ from medalike.arrays import Ints, Picture
 from medalike.errors import QueryError
 from medalike.imaging import Frame, Window, slice_order
 from medalike.records import Case
+from medalike.sources.addresses import is_url
+from medalike.store import pacs
 from medalike.store.database import Database
 
 HEADER_FIELDS = ("modality", "body_part", "study_date")
@@ -69,6 +71,7 @@ def case(database: Database, image: int) -> Case:
         series_description=description,
         notes=fields.pop("notes", ""),
         fields=fields,
+        viewer_url=pacs.viewer_url(database, file),
     )
 
 
@@ -100,7 +103,8 @@ def _best_path(database: Database, file: int) -> str:
     query = "SELECT path FROM locations WHERE file = ? ORDER BY skipped IS NOT NULL, path"
     paths = [os.fsdecode(path) for path in database.column(query, file)]
     # A lone path is not looked at: an unmounted share can take minutes to answer.
-    return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
+    there = (path for path in paths if is_url(path) or os.path.exists(path))  # noqa: PTH110
+    return paths[0] if len(paths) == 1 else next(there, paths[0])
 
 
 def nearest(claims: Iterable[tuple[_Subject, int, str]]) -> Iterator[tuple[_Subject, str]]:

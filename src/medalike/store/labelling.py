@@ -8,6 +8,7 @@ from medalike.labels import IdentifierKind, Labelling, Level, Match, Target
 from medalike.labels.findings import common_spellings, is_blank, tidy
 from medalike.store import identities, scans
 from medalike.store.database import Database
+from medalike.store.succession import CARRIED
 
 _FINDERS: dict[IdentifierKind, tuple[Level, str]] = {
     "id": ("image", "SELECT image, patient FROM images JOIN lineage ON image = id WHERE public_id = ?"),
@@ -53,11 +54,30 @@ class StoredCatalogue:
 
 def store_labelling(database: Database, labelling: Labelling, origin: str) -> None:
     """Replaces the fields that the labelling sets, and leaves all others."""
-    changed = [_set_field(database, *key, values, origin) for key, values in labelling.values.items()]
+    changed = [_drop_carried(database, labelling)]
+    changed += [_set_field(database, *key, values, origin) for key, values in labelling.values.items()]
     changed += [_state_patients(database, target, named) for target, named in labelling.patients.items()]
     _record_disputes(database, labelling)
     if any(changed):
         database.revise()
+
+
+def _drop_carried(database: Database, labelling: Labelling) -> bool:
+    """An image's own label would otherwise hide a correction to its series, study or patient."""
+    carried = database.execute(
+        "SELECT labels.rowid, field, series, study, owners.patient FROM labels "
+        "CROSS JOIN lineage ON level = 'image' AND target = lineage.image "
+        "LEFT JOIN owners ON owners.image = lineage.image WHERE origin = ?",
+        CARRIED,
+    )
+    levels: tuple[Level, ...] = ("series", "study", "patient")
+    outdated = [
+        (row,)
+        for row, field, *above in carried
+        if any((target, field) in labelling.values for target in map(Target, levels, above))
+    ]
+    database.execute_many("DELETE FROM labels WHERE rowid = ?", outdated)
+    return bool(outdated)
 
 
 def _record_disputes(database: Database, labelling: Labelling) -> None:

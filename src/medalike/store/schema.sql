@@ -4,7 +4,17 @@ CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID
 
 CREATE TABLE sources (root BLOB PRIMARY KEY) WITHOUT ROWID;
 
--- A place where a file was seen. A null size means that it is to be tried again.
+-- The parts of each PACS that were asked for. The problem says why one is incomplete.
+CREATE TABLE pacs_scopes (
+    root TEXT NOT NULL,
+    modalities TEXT NOT NULL,
+    since TEXT NOT NULL,
+    until TEXT NOT NULL,
+    problem TEXT,
+    PRIMARY KEY (root, modalities, since, until)
+) WITHOUT ROWID;
+
+-- A place where a file was seen, or its URL in a PACS. A null size means that it is to be tried again.
 CREATE TABLE locations (
     path BLOB PRIMARY KEY,
     size INTEGER,

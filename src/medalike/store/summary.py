@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from medalike.records import Skipped, Status
-from medalike.store import facts, scans
+from medalike.store import facts, pacs, scans
 from medalike.store.database import Database
 from medalike.store.spaces import all_spaces, described_images
 
@@ -18,7 +18,7 @@ def status(database: Database) -> Status:
     ).fetchone()
     labels = list(facts.values_of(database, "label"))
     encoder = database.setting("encoder")
-    methods = {}
+    scopes, methods = pacs.scopes(database), {}
     for space in all_spaces(database):
         name = space.method if space.encoder in (None, encoder) else f"{space.method} ({space.encoder})"
         methods[name] = len(described_images(database, space))
@@ -35,6 +35,8 @@ def status(database: Database) -> Status:
         methods=methods,
         encoder=encoder,
         sources={root: os.access(root, os.R_OK) for root in scans.sources(database)},
+        pacs={str(scope): problem for scope, problem in scopes.items()},
+        complete=not any(scopes.values()),
         size_bytes=sum(_sizes(database.folder)),
     )
 

@@ -1,0 +1,74 @@
+"""Which sources a run reads.
+
+An archive may be someone else's, so a URL in it is no reason to connect, least of all with credentials. A
+PACS is contacted only if the command names it, or the variable MEDALIKE_PACS does.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from medalike.errors import SourceError
+from medalike.sources import folders
+from medalike.sources.addresses import is_url, pacs_root
+from medalike.sources.narrowing import Narrowing
+from medalike.sources.pacs import connect
+from medalike.sources.pacs.client import RefusedError
+from medalike.sources.pacs.settings import approved_roots
+from medalike.store import Database, pacs, scans
+from medalike.store.pacs import Scope
+
+Sources = Sequence[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    roots: list[str]
+    """Folders and files."""
+    scopes: list[Scope]
+    offline: list[str] = field(default_factory=list)
+    passed_over: dict[Scope, str | None] = field(default_factory=dict)
+    """The scopes that may not be contacted, each with the reason if it is incomplete."""
+
+    def messages(self) -> list[str]:
+        return [
+            *(f"The source {root} cannot be reached; its images stay searchable." for root in self.offline),
+            *(
+                f"The PACS {scope} was not contacted; to update it, name it so in the command, or put its "
+                "URL in MEDALIKE_PACS."
+                for scope in self.passed_over
+            ),
+        ]
+
+    def check_servers(self) -> None:
+        for scope in self.scopes:
+            with connect(scope.root) as connection:
+                try:
+                    connection.check()
+                except RefusedError as error:
+                    raise SourceError(f"The PACS {scope.root} cannot be read: {error}.") from None
+
+
+def named(sources: Sources, narrowing: Narrowing) -> Selection:
+    roots = dict.fromkeys(folders.resolve(source) for source in sources if not is_url(source))
+    urls = dict.fromkeys(pacs_root(os.fspath(source)) for source in sources if is_url(source))
+    if narrowing and (roots or not urls):
+        raise SourceError("--modality, --since and --until narrow a PACS; give them with PACS URLs alone.")
+    return Selection(list(roots), [Scope(url, narrowing) for url in urls])
+
+
+def select(database: Database, sources: Sources, narrowing: Narrowing) -> Selection:
+    """With none named, the archive's own."""
+    if sources or narrowing:
+        return named(sources, narrowing)
+    known, scopes = scans.sources(database), pacs.scopes(database)
+    if not (known or scopes):
+        raise SourceError("The archive has no sources yet; name a folder, a file or a PACS to index.")
+    offline = [root for root in known if not os.access(root, os.R_OK)]
+    approved = approved_roots() if scopes else set()
+    return Selection(
+        [root for root in known if root not in offline],
+        [scope for scope in scopes if scope.root in approved],
+        offline,
+        {scope: problem for scope, problem in scopes.items() if scope.root not in approved},
+    )

@@ -1,0 +1,46 @@
+"""Ends a worker whose decoder hangs. The run then treats that like a crash."""
+
+import faulthandler
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from medalike.errors import MedalikeError
+
+_VARIABLE = "MEDALIKE_FILE_SECONDS"
+_SECONDS, _MOST_SECONDS = 120, 1_000_000
+_BYTES_A_SECOND = 1_000_000
+
+
+def base_seconds() -> int:
+    given = os.environ.get(_VARIABLE) or str(_SECONDS)
+    if not (given.isdecimal() and 0 < int(given) <= _MOST_SECONDS):
+        raise MedalikeError(f"{_VARIABLE} is not a whole number from 1 to {_MOST_SECONDS:,}; correct it.")
+    return int(given)
+
+
+def allowance(seconds: float, size: int) -> float:
+    """The time for each frame of a file of `size` bytes."""
+    return seconds + size / _BYTES_A_SECOND
+
+
+def reason(allowed: float) -> str:
+    return (
+        f"Reading the file stalled for over {allowed:.0f} seconds; export it again, or raise {_VARIABLE} "
+        "and give --retry-skipped."
+    )
+
+
+@contextmanager
+def time_limit(seconds: float, size: int) -> Iterator[Callable[[], None]]:
+    """Gives a function that starts the time anew. faulthandler's timer fires even while C holds the GIL."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+
+        def renew() -> None:
+            faulthandler.dump_traceback_later(allowance(seconds, size), file=nowhere, exit=True)
+
+        renew()
+        try:
+            yield renew
+        finally:
+            faulthandler.cancel_dump_traceback_later()

@@ -1,0 +1,101 @@
+"""The URLs of a PACS and of its instances, and the links to a site's viewer. Nothing here connects."""
+
+import re
+from string import Formatter
+from typing import NamedTuple
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from medalike.errors import SourceError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_INSTANCE = re.compile(r".+/studies/([^/]+)/series/([^/]+)/instances/([^/]+)")
+_AE_TITLE = re.compile(r"[ -\[\]-~]{1,16}")
+_WEB, _DIMSE = ("http", "https"), ("dicom", "dicoms")
+# A URL that is refused is never quoted, since it may hold a secret.
+_MALFORMED = "This is no PACS URL; write https://HOST/PATH for DICOMweb, or dicom://AE@HOST:PORT."
+_BAD_TEMPLATE = (
+    "The viewer's URL must start with http:// or https://, hold no credentials, and name {study}, {series} "
+    "or {instance} after the host, as in https://HOST/viewer?StudyInstanceUIDs={study}."
+)
+
+
+class Instance(NamedTuple):
+    """The UIDs by which a PACS finds one of its files."""
+
+    study: str
+    series: str
+    instance: str
+
+    def url(self, root: str) -> str:
+        study, series, instance = (quote(uid, safe="") for uid in self)
+        return f"{root}/studies/{study}/series/{series}/instances/{instance}"
+
+    @classmethod
+    def at(cls, location: str) -> "Instance | None":
+        found = _INSTANCE.fullmatch(location) if is_url(location) else None
+        return cls(*map(unquote, found.groups())) if found else None
+
+
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and _URL.match(location) is not None
+
+
+def is_dimse(root: str) -> bool:
+    return urlsplit(root).scheme in _DIMSE
+
+
+def is_ae_title(title: str) -> bool:
+    return bool(title.strip() and _AE_TITLE.fullmatch(title))
+
+
+def pacs_root(url: str) -> str:
+    """A PACS's lasting name."""
+    parts = _split(url)
+    if parts is None or parts.scheme not in _WEB + _DIMSE:
+        raise SourceError(_MALFORMED)
+    title, path = parts.username, parts.path.rstrip("/")
+    # A password with a slash in it ends the host early, and its @ lands in the path.
+    has_user = parts.password is not None or "@" in path or (title is not None and parts.scheme in _WEB)
+    if has_user or parts.query or parts.fragment:
+        raise SourceError(
+            "A PACS URL may hold neither credentials nor a query, since it is stored and shown; set "
+            "MEDALIKE_PACS_USER and MEDALIKE_PACS_PASSWORD, or MEDALIKE_PACS_TOKEN, instead."
+        )
+    host = parts.netloc.rpartition("@")[2].lower()
+    if parts.scheme in _WEB:
+        return f"{parts.scheme}://{host}{path}"
+    if path or not parts.port or not is_ae_title(unquote(title or "")):
+        raise SourceError(_MALFORMED)
+    return f"{parts.scheme}://{quote(unquote(title or ''), safe='')}@{host}"
+
+
+def check_viewer_template(template: str) -> None:
+    if not _is_viewer_template(template):
+        raise SourceError(_BAD_TEMPLATE)
+
+
+def viewer_url(template: str, location: str) -> str | None:
+    """The template is checked again, since it may come from someone else's archive."""
+    if not (instance := Instance.at(location)) or not _is_viewer_template(template):
+        return None
+    return template.format_map({name: quote(uid, safe="") for name, uid in instance._asdict().items()})
+
+
+def _is_viewer_template(template: str) -> bool:
+    parts = _split(template)
+    if parts is None or parts.scheme not in _WEB or set("@{") & set(parts.netloc):
+        return False
+    try:
+        fields = {field[1:] for field in Formatter().parse(template) if field[1] is not None}
+    except ValueError:
+        return False
+    return bool(fields) and fields <= {(name, "", None) for name in Instance._fields}
+
+
+def _split(url: str) -> SplitResult | None:
+    try:
+        parts = urlsplit(url)
+        has_host = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
+    except ValueError:
+        return None
+    return parts if has_host and url.isprintable() and not set(" \\") & set(url) else None

@@ -1,0 +1,205 @@
+"""DIMSE: C-FIND to find, and C-GET to fetch. It opens no port, since C-GET answers on its own connection."""
+
+import socket
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from urllib.parse import unquote, urlsplit
+
+from pydicom import Dataset, uid
+from pydicom.multival import MultiValue
+from pynetdicom import AE, build_context, build_role, evt
+from pynetdicom.association import Association
+
+from medalike.sources.addresses import Instance
+from medalike.sources.pacs import client
+from medalike.sources.pacs.client import KEYS, FailedError, Level, Matches, PassingError, RefusedError, Row
+from medalike.sources.pacs.settings import Settings
+
+_FIND, _GET = "1.2.840.10008.5.1.4.1.2.2.1", "1.2.840.10008.5.1.4.1.2.2.3"  # study root
+_SUCCESS, _CANCELLED, _PENDING, _OUT_OF_RESOURCES = 0x0000, 0xFE00, (0xFF00, 0xFF01), 0xA700
+_PDU_BYTES = 1 << 17
+# A server that has to transcode takes the first that it can, which must not be a lossy one.
+_SYNTAXES = list(dict.fromkeys([uid.ExplicitVRLittleEndian, *uid.AllTransferSyntaxes]))
+_USUAL_CLASSES: list[str] = [
+    uid.CTImageStorage,
+    uid.MRImageStorage,
+    uid.ComputedRadiographyImageStorage,
+    uid.DigitalXRayImageStorageForPresentation,
+    uid.SecondaryCaptureImageStorage,
+    uid.UltrasoundImageStorage,
+    uid.UltrasoundMultiFrameImageStorage,
+    uid.DigitalMammographyXRayImageStorageForPresentation,
+    uid.PositronEmissionTomographyImageStorage,
+    uid.NuclearMedicineImageStorage,
+    uid.XRayAngiographicImageStorage,
+    uid.EnhancedCTImageStorage,
+    uid.EnhancedMRImageStorage,
+]
+
+
+class DimseClient:
+    def __init__(self, root: str, settings: Settings) -> None:
+        parts = urlsplit(root)
+        self._address = str(parts.hostname), int(parts.port or 0)
+        self._called = unquote(parts.username or "")
+        self._tls = settings.tls() if parts.scheme == "dicoms" else None
+        self._entity = AE(settings.ae_title)
+        self._entity.connection_timeout = self._entity.acse_timeout = client.CONNECT_SECONDS
+        self._entity.dimse_timeout = self._entity.network_timeout = client.ANSWER_SECONDS
+        self._unregistered = (
+            f"it turned down the AE title '{settings.ae_title}'; have that registered for C-FIND and C-GET, "
+            "or set MEDALIKE_PACS_AE, and check the title in the URL"
+        )
+        self._association: Association | None = None
+        self._sop_class = ""
+        self._connected = False
+        self._bytes = 0
+        self._received: dict[str, bytes] = {}
+
+    def close(self) -> None:
+        if self._association:
+            self._association.release()
+        self._association = None
+
+    def ping(self) -> None:
+        self.close()
+        self._associate("")
+
+    def find(self, level: Level, query: Mapping[str, str], expected: int | None) -> Matches:
+        identifier = _identifier(level, dict.fromkeys(KEYS[level], "") | dict(query))
+        rows, code = [], None
+        with self._association_for("") as association:
+            for status, match in association.send_c_find(identifier, _FIND):
+                code = status.get("Status")
+                if code in _PENDING:
+                    rows.append(_row(level, match or Dataset()))
+        if code is None or code in _PENDING:
+            # Orthanc accepts a stranger's association, and drops it at the first query.
+            raise PassingError(client.BROKEN if rows else self._unregistered)
+        if code == _SUCCESS or rows:
+            return Matches(rows, is_cut=code != _SUCCESS)
+        raise _failure("C-FIND", code)
+
+    def fetch(self, instance: Instance, sop_class: str) -> bytes:
+        """C-GET must name the class beforehand. If C-FIND did not give it, the usual ones are tried."""
+        keys = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+        identifier = _identifier("IMAGE", dict(zip(keys, instance, strict=True)))
+        guesses = sorted(_USUAL_CLASSES, key=lambda usual: usual != self._sop_class)
+        for guess in [sop_class] if uid.UID(sop_class).is_valid else guesses:
+            with self._association_for(guess) as association:
+                codes = [status.get("Status") for status, _ in association.send_c_get(identifier, _GET)]
+            received, self._received = self._received, {}
+            if instance.instance in received:
+                return received[instance.instance]
+            if self._bytes > client.MOST_BYTES:
+                raise FailedError(client.TOO_LARGE)
+            if codes[-1] is None:
+                raise PassingError(client.BROKEN)
+        raise _failure("C-GET", codes[-1])
+
+    @contextmanager
+    def _association_for(self, sop_class: str) -> Iterator[Association]:
+        if self._sop_class != sop_class or not (self._association and self._association.is_established):
+            self.close()
+        association = self._association or self._associate(sop_class)
+        self._bytes = 0
+        try:
+            yield association
+        except BaseException as error:
+            association.abort()
+            if isinstance(error, RuntimeError):  # it had just been dropped
+                raise PassingError(client.BROKEN) from None
+            raise
+
+    def _associate(self, sop_class: str) -> Association:
+        """For C-FIND, or with a class for C-GET: a context holds one syntax, and only 128 contexts fit."""
+        contexts = [build_context(_GET if sop_class else _FIND)]
+        contexts += [build_context(sop_class, syntax) for syntax in _SYNTAXES if sop_class]
+        self._connected, self._bytes = False, 0
+        try:
+            association = self._entity.associate(
+                *self._address,
+                contexts,
+                self._called,
+                _PDU_BYTES,
+                ext_neg=[build_role(sop_class, scp_role=True)] if sop_class else [],
+                tls_args=(self._tls, self._address[0]) if self._tls else None,
+                evt_handlers=[
+                    (evt.EVT_CONN_OPEN, self._on_connection),
+                    (evt.EVT_DATA_SENT, _hurry),
+                    (evt.EVT_DATA_RECV, self._on_data),
+                    (evt.EVT_C_STORE, self._on_file),
+                ],
+            )
+        except OSError:
+            raise PassingError(client.UNREACHABLE) from None
+        if association.is_rejected:
+            # Also what a busy server answers, so it is worth another try.
+            raise PassingError(self._unregistered)
+        if not association.is_established and not association.rejected_contexts:
+            raise self._why_unreachable()
+        self._association, self._sop_class = association, sop_class
+        if contexts[0].abstract_syntax not in {
+            each.abstract_syntax for each in association.accepted_contexts
+        }:
+            service = "C-GET" if sop_class else "C-FIND"
+            raise RefusedError(f"it does not offer {service}; have that allowed, or use its DICOMweb URL")
+        return association
+
+    def _why_unreachable(self) -> PassingError | RefusedError:
+        """pynetdicom only logs why a connection failed, so the handshake is made once more."""
+        if self._connected:
+            return PassingError("it does not answer as DICOM does; check the port, and dicom:// or dicoms://")
+        if self._tls:
+            with suppress(OSError), socket.create_connection(self._address, client.CONNECT_SECONDS) as plain:
+                try:
+                    self._tls.wrap_socket(plain, server_hostname=self._address[0]).close()
+                except ssl.SSLCertVerificationError:
+                    return RefusedError(client.UNTRUSTED)
+                except OSError:
+                    return PassingError(client.NO_TLS)
+        return PassingError(client.UNREACHABLE)
+
+    def _on_connection(self, event: evt.Event) -> None:
+        self._connected = True
+
+    def _on_data(self, event: evt.Event) -> None:
+        self._bytes += len(event.data)
+        if self._bytes > client.MOST_BYTES and event.assoc.dul.socket:
+            event.assoc.dul.socket.close()
+
+    def _on_file(self, event: evt.Event) -> int:
+        self._received[str(event.file_meta.MediaStorageSOPInstanceUID)] = event.encoded_dataset()
+        return _SUCCESS
+
+
+def _hurry(event: evt.Event) -> None:
+    """Each small message would otherwise wait 40 ms for an acknowledgement, in both directions."""
+    if event.assoc.dul.socket and (connection := event.assoc.dul.socket.socket):
+        for option in ("TCP_NODELAY", "TCP_QUICKACK"):
+            with suppress(AttributeError, OSError):  # the second is Linux's alone
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), 1)
+
+
+def _identifier(level: Level, values: Mapping[str, str]) -> Dataset:
+    identifier = Dataset()
+    identifier.QueryRetrieveLevel = level
+    for keyword, value in values.items():
+        setattr(identifier, keyword, value or None)
+    return identifier
+
+
+def _row(level: Level, match: Dataset) -> Row:
+    row = dict.fromkeys(KEYS[level], "")
+    for key in row:
+        with suppress(ValueError):
+            value = match.get(key)
+            values = value if isinstance(value, MultiValue) else [value]
+            row[key] = "\\".join(str(each).strip() for each in values if each is not None)
+    return row
+
+
+def _failure(service: str, code: int) -> FailedError:
+    kind = PassingError if code == _CANCELLED or code & 0xFF00 == _OUT_OF_RESOURCES else FailedError
+    return kind(f"its {service} sent nothing (status {code:04X}); see its log, and what this AE title may do")

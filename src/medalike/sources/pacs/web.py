@@ -1,0 +1,170 @@
+"""DICOMweb: QIDO-RS to find, and WADO-RS to fetch."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from email.message import Message
+from http import HTTPStatus
+from typing import Any
+
+import requests
+from dicomweb_client import DICOMwebClient
+from pydicom.tag import Tag
+
+from medalike.sources.addresses import Instance
+from medalike.sources.pacs import client
+from medalike.sources.pacs.client import KEYS, FailedError, Level, Matches, PassingError, RefusedError, Row
+from medalike.sources.pacs.settings import Settings
+
+_TIME_LIMITS = client.CONNECT_SECONDS, client.ANSWER_SECONDS
+# Without the star a server transcodes, which Orthanc cannot do from JPEG 2000.
+_AS_STORED = {"Accept": 'multipart/related; type="application/dicom"; transfer-syntax=*'}
+_PASSING = {408, 429, 500, 502, 503, 504}
+_CHUNK_BYTES = 1 << 20
+_NOT_DICOMWEB = "it does not answer as DICOMweb does; give the URL that /studies is added to"
+
+
+class WebClient:
+    def __init__(self, root: str, settings: Settings) -> None:
+        self._root = root
+        self._session = _Session(settings)
+        self._qido = DICOMwebClient(root, self._session, permissive_uid=True, timeout=_TIME_LIMITS)
+        self._qido.set_http_retry_params(retry=False)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def ping(self) -> None:
+        with _explained():
+            _rows("STUDY", self._qido.search_for_studies(limit=1))
+
+    def find(self, level: Level, query: Mapping[str, str], expected: int | None) -> Matches:
+        """Pages until nothing new comes, which also ends on a server that ignores the offset."""
+        found: dict[str, Row] = {}
+        offset = 0
+        while True:
+            page, known = self._page(level, query, offset), len(found)
+            found |= {row[KEYS[level][0]]: row for row in page}
+            if len(found) == known or (expected is not None and len(found) >= expected):
+                return Matches(list(found.values()), self._session.has_more)
+            offset += len(page)
+
+    def fetch(self, instance: Instance, sop_class: str) -> bytes:
+        """Not through dicomweb-client, which parses the file and gives no access to its bytes."""
+        url = instance.url(self._root)
+        with (
+            _explained(),
+            self._session.get(url, headers=_AS_STORED, stream=True, timeout=_TIME_LIMITS) as got,
+        ):
+            body = bytearray()
+            for chunk in got.iter_content(_CHUNK_BYTES):
+                body += chunk
+                if max(len(body), int(got.headers.get("Content-Length", 0))) > client.MOST_BYTES:
+                    raise FailedError(client.TOO_LARGE)
+            return _file_in(body, got.headers.get("Content-Type", ""))
+
+    def _page(self, level: Level, query: Mapping[str, str], offset: int) -> list[Row]:
+        filters = dict(query)
+        parents = [filters.pop(key) for key in ("StudyInstanceUID", "SeriesInstanceUID") if key in filters]
+        searches: dict[Level, Any] = {
+            "STUDY": self._qido.search_for_studies,
+            "SERIES": self._qido.search_for_series,
+            "IMAGE": self._qido.search_for_instances,
+        }
+        with _explained():
+            page = searches[level](
+                *parents, offset=offset or None, fields=KEYS[level], search_filters=filters
+            )
+            return _rows(level, page)
+
+
+class _Session(requests.Session):
+    """Follows no redirect, so that nothing goes to a host that the user did not name."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._settings = settings
+        self.has_more = False
+        """Whether the last answer warned that results were left out."""
+        self.cert = settings.certificate
+        if settings.token:
+            self.auth = self._with_token
+        elif settings.user:
+            self.auth = requests.auth.HTTPBasicAuth(_utf8(settings.user), _utf8(settings.password))
+
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        return None
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        request.headers.pop("Host", None)  # dicomweb-client's lacks the port
+        options["verify"] = self._settings.authorities or options.get("verify") or True
+        response = super().send(request, **options)
+        if response.status_code not in (HTTPStatus.OK, HTTPStatus.NO_CONTENT):
+            response.close()
+            raise _failure(response.status_code)
+        warning = response.headers.get("Warning", "").lower()
+        self.has_more = "additional results" in warning or "exceeded the maximum" in warning
+        return response
+
+    def _with_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self._settings.token}"
+        return request
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _failure(status: int) -> FailedError | RefusedError:
+    if status == HTTPStatus.UNAUTHORIZED:
+        return RefusedError(
+            "it did not accept the credentials; set MEDALIKE_PACS_USER and MEDALIKE_PACS_PASSWORD, or "
+            "MEDALIKE_PACS_TOKEN"
+        )
+    if status // 100 == 3:
+        return FailedError("it redirects elsewhere, which is not followed; give the final URL")
+    if status in _PASSING:
+        return PassingError(f"it answered HTTP {status}; see its log, and index again")
+    return FailedError(f"it answered HTTP {status}; check the URL, and what this account may read")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except requests.exceptions.SSLError as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise RefusedError(client.UNTRUSTED) from None
+        raise PassingError(client.NO_TLS) from None
+    except (requests.ConnectionError, requests.Timeout):
+        raise PassingError(client.UNREACHABLE) from None
+    except (ValueError, TypeError, AttributeError):
+        raise FailedError(_NOT_DICOMWEB) from None
+    except OSError:
+        raise PassingError(client.BROKEN) from None
+
+
+def _rows(level: Level, page: list[dict[str, Any]]) -> list[Row]:
+    tags = {key: f"{Tag(key):08X}" for key in KEYS[level]}
+    rows = [{key: _text(match.get(tag, {}).get("Value")) for key, tag in tags.items()} for match in page]
+    if rows and not any(row[KEYS[level][0]] for row in rows):
+        raise FailedError(_NOT_DICOMWEB)
+    return rows
+
+
+def _text(values: list[object] | None) -> str:
+    return "\\".join(str(value).strip() for value in values or () if value is not None)
+
+
+def _file_in(body: bytearray, content_type: str) -> bytes:
+    """The one part of a multipart answer. `email` would take seconds over a large file."""
+    header = Message()
+    header["Content-Type"] = content_type
+    if header.get_content_type() == "application/dicom":
+        return bytes(body)
+    if not (boundary := header.get_boundary()):
+        raise FailedError(_NOT_DICOMWEB)
+    delimiter = f"--{boundary}".encode()
+    start, end = body.find(b"\r\n\r\n", body.find(delimiter)) + 4, body.rfind(b"\r\n" + delimiter + b"--")
+    if not 4 <= start < end:
+        raise PassingError(client.BROKEN)
+    return bytes(memoryview(body)[start:end])
