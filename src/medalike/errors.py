@@ -45,5 +45,9 @@ class AuditError(MedalikeError):
     """An audit is wrongly set, or has too many images."""
 
 
+class ServerError(MedalikeError):
+    """The web server cannot start."""
+
+
 class OutputError(MedalikeError):
     """A picture or report cannot be written where it was asked for."""

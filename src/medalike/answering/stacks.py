@@ -35,9 +35,11 @@ class _Seen(NamedTuple):
     position: float | None
 
 
-def of_file(path: str) -> Stack:
+def of_file(path: str, *, every_frame: bool = False) -> Stack:
+    """By default, the frames that indexing takes: of a loop, only a few."""
     with open_image(Path(path)) as file:
-        return Stack({frame: Slice(path, frame) for frame in file.frames_to_index})
+        frames = range(file.frame_count) if every_frame else file.frames_to_index
+        return Stack({frame: Slice(path, frame) for frame in frames})
 
 
 def of_folder(folder: str, wanted: str | int | None) -> Stack:
@@ -48,8 +50,8 @@ def of_folder(folder: str, wanted: str | int | None) -> Stack:
             f"The folder holds over {MOST_FILES:,} files; give the folder of one study or series."
         )
     by_series: dict[object, list[_Seen]] = defaultdict(list)
-    unread = 0
-    for path in sorted((each.path for each in found if not each.problem), key=_natural_order):
+    unread = scouts = 0
+    for path in sorted((each.path for each in found if not each.problem), key=natural_order):
         try:
             with open_image(Path(path)) as file:
                 header, frames = file.header, file.frames_to_index
@@ -57,14 +59,16 @@ def of_folder(folder: str, wanted: str | int | None) -> Stack:
         except ImageError:
             unread += 1
             continue
-        if not (header.is_scout or header.is_screen):
-            unnamed = path if len(frames) > 1 else Path(path).parent
-            by_series[header.issuer, header.patient_id, header.study_uid, header.series_uid or unnamed] += (
-                seen
-            )
+        if header.is_scout or header.is_screen:
+            scouts += 1
+            continue
+        unnamed = path if len(frames) > 1 else Path(path).parent
+        by_series[header.issuer, header.patient_id, header.study_uid, header.series_uid or unnamed] += seen
     chosen = _choose(list(by_series.values()), wanted, folder)
     order = slice_order((each.position, each.header.instance_number) for each in chosen)
     messages = [f"Files in the folder that are not images, or are damaged: {unread:,}."] if unread else []
+    if scouts:
+        messages.append(f"Scouts and screen saves in the folder, which were left out: {scouts:,}.")
     if len({each.slice.path for each in chosen}) > 1 and not chosen[0].header.series_uid:
         messages.append(
             "The folder's pictures were taken for one series; to search each alone, name the files."
@@ -76,7 +80,7 @@ def of_folder(folder: str, wanted: str | int | None) -> Stack:
 def _choose(every: list[list[_Seen]], wanted: str | int | None, folder: str) -> list[_Seen]:
     if not every:
         raise QueryError(
-            "The folder holds no images but scouts or screen saves, if any; give a series' folder."
+            "The folder holds no readable image that is not a scout or a screen save; give a series' folder."
         )
     if wanted is None and len(every) == 1:
         return every[0]
@@ -93,8 +97,9 @@ def _choose(every: list[list[_Seen]], wanted: str | int | None, folder: str) -> 
         f"{number} ({_summary(series, folder)})" for number, series in enumerate(every[:_LISTED_SERIES], 1)
     ]
     more = f", and {len(every) - len(listed):,} more" if len(every) > len(listed) else ""
+    cause = "" if wanted is None else f", and '{wanted}' names {'several' if named else 'none'}"
     raise QueryError(
-        f"The folder holds {len(every):,} series; choose one with --series: {', '.join(listed)}{more}."
+        f"The folder holds {len(every):,} series{cause}; choose one with --series: {', '.join(listed)}{more}."
     )
 
 
@@ -108,6 +113,6 @@ def _summary(series: list[_Seen], folder: str) -> str:
     )
 
 
-def _natural_order(path: str) -> list[str | int]:
+def natural_order(path: str) -> list[str | int]:
     """So that slice2 comes before slice10."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", path))]

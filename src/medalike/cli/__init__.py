@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from medalike.cli import audit, care, cohorts, demo, evaluate, explain, forget, index, label, render, search, status
+from medalike.cli import (
+    audit,
+    care,
+    cohorts,
+    demo,
+    evaluate,
+    explain,
+    forget,
+    index,
+    label,
+    render,
+    search,
+    serve,
+    status,
+)
 from medalike.errors import MedalikeError
 
 app = typer.Typer(
@@ -32,6 +46,7 @@ for command in (
     care.relocate,
     care.backup,
     care.check,
+    serve.serve,
 ):
     app.command()(command)
 app.command("list")(cohorts.list_cohort)

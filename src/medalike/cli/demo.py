@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from medalike.cli import options
+from medalike.cli.serve import serve as run_server
 
 
 def demo(
@@ -14,6 +15,8 @@ def demo(
         "medalike-demo"
     ),
     encoder: options.Encoder = None,
+    serve: Annotated[bool, Option("--serve", help="Then open it in a browser.")] = False,
+    port: options.Port = options.DEFAULT_PORT,
 ) -> None:
     """Build a small archive of real images, and search it."""
     from shlex import quote
@@ -35,9 +38,13 @@ def demo(
         answer = opened.search(query, k=5)
         saving.save_png(sheet, contact_sheet.contact_sheet([answer], opened.picture))
     answers.show_answer(answer)
+    if serve:
+        run_server(archive, port)
+        return
     here = f"-a {quote(str(archive))}"
     terminal.show(f"The pictures are in {sheet}. Try next:", "bold")
     for command in (
+        f"serve {here}",
         f"search {quote(str(images / 'head-ct-1.dcm'))} {here} --where modality=CT",
         f"render {quote(str(images / 'head-ct-1.dcm'))} --window brain -o head.png",
         "index YOUR_FOLDER --labels YOUR_TABLE.csv",

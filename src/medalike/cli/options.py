@@ -10,6 +10,8 @@ DEFAULT_ARCHIVE = Path("medalike-archive")
 ArchiveFolder = Annotated[
     Path, Option("--archive", "-a", envvar="MEDALIKE_ARCHIVE", metavar="DIR", help="The archive's folder.")
 ]
+DEFAULT_PORT = 8642
+Port = Annotated[int, Option(metavar="N", min=0, max=65535, help="The port to serve on; 0 takes a free one.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Frame = Annotated[
     int | None, Option(metavar="N", help="The frame, from 0. By default a volume's middle one.")

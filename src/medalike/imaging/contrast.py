@@ -87,8 +87,9 @@ class Greys:
         ends = np.nan_to_num(contrast.to_units(np.linspace(low, high, 1 << 16)), posinf=0, neginf=0)
         lowest = float(ends.min())
         step = float(ends.max() / (LEVELS - 2) - lowest / (LEVELS - 2)) or 1.0
-        pixels = np.zeros(self._pixels.shape, np.uint16)
-        for band in bands(*pixels.shape) if self._extent else ():
+        rows, columns = self._pixels.shape
+        pixels = np.zeros((rows, columns), np.uint16)
+        for band in bands(rows, columns) if self._extent else ():
             units = contrast.to_units(self._pixels[band].astype(np.float64))
             level = np.rint((units - lowest) / step).clip(0, LEVELS - 2) + 1
             pixels[band] = np.where(self._is_image(self._pixels[band]), level, 0)
@@ -98,8 +99,8 @@ class Greys:
         greys = np.rint(255 * (1 - brightness if contrast.inverted else brightness)).astype(np.uint8)
         greys[0] = 0
         return Levels(
-            width=pixels.shape[1],
-            height=pixels.shape[0],
+            width=columns,
+            height=rows,
             pixels=pixels,
             greys=greys,
             lowest=lowest,

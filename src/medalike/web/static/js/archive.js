@@ -1,0 +1,15 @@
+// What the archive holds, as last heard. It is asked again on entering a section and after each edit.
+
+import { ask } from "./api.js";
+import { el, fill } from "./dom.js";
+import { counted } from "./wording.js";
+
+export const archive = {};
+
+export async function refreshArchive() {
+  Object.assign(archive, await ask("archive"));
+  const labels = Object.keys(archive.labels);
+  const totals = [counted(archive.images, "image"), counted(labels.length, "label")];
+  fill(document.getElementById("totals"), totals.join(" · "));
+  fill(document.getElementById("known-labels"), labels.map((value) => el("option", { value })));
+}

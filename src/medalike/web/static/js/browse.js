@@ -1,0 +1,58 @@
+// The archive, a page at a time.
+
+import { ask } from "./api.js";
+import { archive } from "./archive.js";
+import { card, grid } from "./cards.js";
+import { el, fill, latest, notice } from "./dom.js";
+import * as filters from "./filters.js";
+import { pageOf, pager } from "./paging.js";
+import { changed } from "./route.js";
+import { emptyArchive } from "./welcome.js";
+import { counted } from "./wording.js";
+
+const PLURALS = { series: "series", image: "images", study: "studies", patient: "patients" };
+const UNITS = Object.keys(PLURALS).map((unit, place) => [place ? unit : "", unit[0].toUpperCase() + unit.slice(1)]);
+
+const form = filters.stateForm(
+  { page: null },
+  filters.wordsField(),
+  filters.kindFields(),
+  filters.conditionsField(),
+  filters.choiceField("One card for each", "by"),
+);
+const list = el("section.results");
+const element = el("div.view.browse", {}, form, list);
+const run = latest();
+let cases = [];
+
+async function show(state) {
+  filters.showState(form, state, { by: UNITS });
+  list.ariaBusy = true;
+  const parameters = { where: filters.whereOf(state), text: state.text, by: state.by ?? "series", ...pageOf(state) };
+  await run(
+    async (signal) => settle(listing(await ask("images", { parameters, signal }))),
+    (error) => settle(notice("error", "The archive cannot be listed.", error.message)),
+  );
+}
+
+function settle(content) {
+  fill(list, content).ariaBusy = false;
+}
+
+function listing(cohort) {
+  cases = cohort.entries.map((entry) => entry.case);
+  if (!archive.images) return emptyArchive();
+  const cards = cohort.entries.map(({ case: stored, labels, images }) => {
+    const aside = images > 1 && el("span", {}, counted(images, "image"));
+    return card(stored, { href: changed({ open: stored.id }), labels, aside });
+  });
+  const units = counted(cohort.total, cohort.by, PLURALS[cohort.by]);
+  const summary = cohort.by === "image" ? units : `${units}, ${counted(cohort.images, "image")}`;
+  return [
+    el("div.heading", {}, el("h2", {}, "Archive"), el("p.faint", { role: "status" }, summary)),
+    cards.length ? grid("Stored cases", cards) : notice("empty", "No case matches.", "Remove a filter or a word."),
+    pager(cohort),
+  ];
+}
+
+export default { title: "Browse", element, show, context: () => ({ cases }) };

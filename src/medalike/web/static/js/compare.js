@@ -1,0 +1,130 @@
+// A stored case at full size, beside the query if there is one.
+
+import { ask, imagePath } from "./api.js";
+import { button, el, fill, latest, notice } from "./dom.js";
+import { explain } from "./figure.js";
+import { record } from "./record.js";
+import { link, swap } from "./route.js";
+import { storedStack } from "./stacks.js";
+import { Viewer } from "./viewer.js";
+import { diagnosis, fileName } from "./wording.js";
+
+const left = new Viewer("Query", { onslice: followMatch, onwindow: () => shareWindow(left, right) });
+const right = new Viewer("Case", { onslice: showRecord, onwindow: () => shareWindow(right, left) });
+const [title, steps, about] = [el("h2"), el("div.row"), el("div.record")];
+const [leftName, rightName] = [el("p.faint.name"), el("p.faint.name")];
+const pane = (name, caption, viewer) =>
+  el("section.pane", {}, el("div.heading", {}, el("h3", {}, name), caption), viewer.element);
+const queryPane = pane("Query", leftName, left);
+const sliceOf = (viewer) => viewer.stack.slices[viewer.index];
+const actions = el(
+  "div.row",
+  {},
+  button("Search from this case", () => (location.hash = link("search", { image: sliceOf(right).id })), {
+    class: "primary",
+  }),
+  button("Explain", () => (left.stack ? explain(sliceOf(left), sliceOf(right).id) : explain(sliceOf(right)))),
+);
+const close = () => swap({ open: null });
+const dialog = el(
+  "dialog.compare",
+  { "aria-label": "Case", oncancel: close, onkeydown: stepByKey },
+  el("header", {}, title, steps, button("Close", close, { autofocus: true })),
+  el("div.panes", {}, queryPane, pane("Case", rightName, right), el("aside", {}, actions, about)),
+);
+document.body.append(dialog);
+
+const [runStack, runRecord] = [latest(), latest()];
+let opened = {};
+
+/** `cases` are those to step through. `onedit` is called when labels have been saved. */
+export function openCase(id, { cases, query }, onedit) {
+  const place = cases.findIndex((each) => each.id === id);
+  const neighbour = (step) => (place < 0 ? null : cases[place + step]);
+  opened = { hit: cases[place], neighbour, onedit };
+  const stepper = (text, step) =>
+    button(text, () => stepBy(step), { "aria-disabled": !neighbour(step), "data-key": text });
+  const position = el("span.faint", {}, `${place + 1} of ${cases.length}`);
+  fill(steps, place >= 0 && [stepper("Previous", -1), position, stepper("Next", 1)]);
+  right.clear("Loading…");
+  actions.inert = true;
+  if (!dialog.open) {
+    showQuery(query);
+    dialog.showModal();
+  }
+  runStack(async (signal) => showCase(id, await storedStack(id, signal), signal), showFailure);
+}
+
+export function closeCase() {
+  for (const each of document.querySelectorAll("dialog[open]")) each.close();
+  runStack(() => right.clear());
+  runRecord(() => [title, about, rightName].forEach((each) => fill(each)));
+  left.clear();
+}
+
+function showQuery(query) {
+  queryPane.hidden = !query;
+  if (!query) return;
+  const { stack, index, window, box } = query.viewer;
+  fill(leftName, query.title);
+  left.show(stack, index);
+  left.setWindow(window);
+  left.setBox(box);
+}
+
+async function showCase(id, stack, signal) {
+  const index = stack.slices.findIndex((each) => each.id === id);
+  const showing = right.show(stack, index);
+  right.setBox(opened.hit?.box && { index, sides: opened.hit.box });
+  actions.inert = false;
+  await showing;
+  if (signal.aborted) return;
+  if (!opened.hit?.box) followMatch();
+  shareWindow(left, right);
+}
+
+function showRecord() {
+  const { id } = sliceOf(right);
+  const onsaved = (stored) => {
+    if (right.stack && sliceOf(right).id === stored.id) fill(title, diagnosis(stored.labels));
+    opened.onedit();
+  };
+  about.inert = true; // until it is this slice's, so that no label lands on another
+  runRecord(async (signal) => {
+    const stored = await ask(imagePath(id), { signal });
+    fill(title, diagnosis(stored.labels));
+    fill(rightName, fileName(stored.path));
+    fill(about, record(stored, opened.hit?.id === id ? opened.hit : null, onsaved)).inert = false;
+  }, showFailure);
+}
+
+function showFailure(error) {
+  right.clear("Nothing to show");
+  actions.inert = true;
+  fill(title, "Case");
+  fill(about, notice("error", "The case cannot be opened.", error.message)).inert = false;
+}
+
+/** When a series found a series, the case scrolls along with the query. */
+function followMatch() {
+  const matches = opened.hit?.matches ?? [];
+  if (!matches.length || !left.stack || !right.stack) return;
+  const distance = (match) => Math.abs(match.query_slice - sliceOf(left).slice);
+  const nearest = matches.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+  right.scrollTo(right.stack.slices.findIndex((each) => each.id === nearest.id));
+}
+
+/** Only Hounsfield units mean the same in two images. */
+function shareWindow(from, to) {
+  if (from.frame?.is_hounsfield && to.frame?.is_hounsfield) to.setWindow(from.window);
+}
+
+function stepBy(step) {
+  const next = opened.neighbour(step);
+  if (next) swap({ open: next.id });
+}
+
+function stepByKey({ key, target, shiftKey, altKey }) {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+  if (step && !shiftKey && !altKey && !target.matches("input, select")) stepBy(step);
+}

@@ -1,0 +1,37 @@
+// The figure of `medalike explain`, drawn when it is asked for.
+
+import { ask, imagePath } from "./api.js";
+import { button, el, fill, latest, notice } from "./dom.js";
+import { uploaded } from "./intake.js";
+import { current } from "./route.js";
+
+const run = latest();
+const body = el("div.figure");
+const dialog = el(
+  "dialog.explanation",
+  { "aria-label": "How the method sees it", onclose: () => run(() => fill(body)) },
+  el("header", {}, el("h2", {}, "How the method sees it"), button("Close", () => dialog.close())),
+  body,
+);
+document.body.append(dialog);
+
+/** `slice` is one of a stack's, and `hit` the id of a stored image to match it with, if any. */
+export function explain(slice, hit) {
+  fill(body, notice("empty", "Drawing…"));
+  dialog.showModal();
+  run(
+    async (signal) => {
+      const src = URL.createObjectURL(await drawn(slice, hit, signal));
+      const alt = "The stages by which the method describes the picture, and the parts that match";
+      fill(body, el("img", { src, alt, onload: () => URL.revokeObjectURL(src) }));
+    },
+    (error) => fill(body, notice("error", "The figure cannot be drawn.", error.message)),
+  );
+}
+
+function drawn({ id, file, frame }, hit, signal) {
+  const { method, upload } = current().state;
+  if (id) return ask(imagePath(id, "explanation"), { parameters: { hit, method }, as: "blob", signal });
+  const files = [uploaded(upload)[file]];
+  return ask("explanation", { parameters: { hit, method, frame }, files, as: "blob", signal });
+}

@@ -1,0 +1,50 @@
+// The controls that narrow a search or a list. Each is named for its value in the address.
+
+import { archive } from "./archive.js";
+import { el, field, setChoices } from "./dom.js";
+import { go } from "./route.js";
+
+export function whereOf({ label, modality, where = "" }) {
+  const typed = where.split(";").map((each) => each.trim());
+  return [label && `label=${label}`, modality && `modality=${modality}`, ...typed].filter(Boolean);
+}
+
+/** A form whose every change goes into the address, along with `resets`. */
+export function stateForm(resets, ...children) {
+  const apply = (event) => {
+    event.preventDefault();
+    const controls = [...form.elements].filter((each) => each.name);
+    const valueOf = (each) => (each.type === "checkbox" ? each.checked || null : each.value.trim());
+    go({ ...Object.fromEntries(controls.map((each) => [each.name, valueOf(each)])), ...resets });
+  };
+  const form = el("form", { onchange: apply, onsubmit: apply }, children, el("button", { hidden: true }));
+  return form;
+}
+
+export function showState(form, state, ownChoices = {}) {
+  const withCounts = (counts) =>
+    Object.entries(counts)
+      .sort(([a], [b]) => a.localeCompare(b))
+      .map(([name, count]) => [name, `${name} (${count.toLocaleString("en")})`]);
+  const choices = {
+    label: [["", "Any"], ...withCounts(archive.labels)],
+    modality: [["", "Any"], ...withCounts(archive.modalities)],
+    ...ownChoices,
+  };
+  for (const control of [...form.elements].filter((each) => each.name)) {
+    const value = state[control.name];
+    if (control.type === "checkbox") control.checked = Boolean(value);
+    else if (control.name in choices) setChoices(control, choices[control.name], value);
+    else control.value = value ?? "";
+  }
+  form.elements.where.title = `Conditions on ${archive.filter_keys.join(", ")}`;
+}
+
+export const textField = (title, name, placeholder) =>
+  field(title, el("input", { name, placeholder, autocomplete: "off", spellcheck: "false" }));
+export const choiceField = (title, name) => field(title, el("select", { name }));
+export const checkField = (title, name) => el("label.check", {}, el("input", { type: "checkbox", name }), title);
+
+export const wordsField = () => textField("Words", "text", "In notes, labels and descriptions");
+export const conditionsField = () => textField("Other conditions", "where", "age>=60; body_part=CHEST");
+export const kindFields = () => [choiceField("Diagnosis", "label"), choiceField("Modality", "modality")];

@@ -1,0 +1,81 @@
+// Starts the page, and shows whatever the address names.
+
+import { signIn } from "./api.js";
+import { refreshArchive } from "./archive.js";
+import browse from "./browse.js";
+import { closeCase, openCase } from "./compare.js";
+import { button, el, field, fill, notice } from "./dom.js";
+import { watchDropsAndPastes } from "./intake.js";
+import { current, identity, link } from "./route.js";
+import search from "./search.js";
+import skipped from "./skipped.js";
+
+const VIEWS = { search, browse, skipped };
+const main = document.querySelector("main");
+let shown = {};
+let isEdited = false;
+let turn = 0;
+
+async function render() {
+  const [{ view: asked, state }, mine] = [current(), ++turn];
+  const name = Object.hasOwn(VIEWS, asked) ? asked : "search";
+  const view = VIEWS[name];
+  const isStale = isEdited && !state.open;
+  if (!state.open) closeCase();
+  if (view !== shown.view || identity(state) !== shown.identity || isStale) {
+    if (view !== shown.view || isStale) await refreshArchive();
+    if (mine !== turn) return;
+    if (view !== shown.view) enter(name);
+    closeCase();
+    [shown, isEdited] = [{ view, identity: identity(state), ready: view.show(state) }, false];
+  }
+  document.querySelector(`nav [data-view=${name}]`).href = link(name, { ...state, open: null });
+  await shown.ready;
+  if (mine === turn && state.open) openCase(state.open, view.context(state.open), noteEdit);
+}
+
+function enter(name) {
+  shown.view?.leave?.();
+  fill(main, VIEWS[name].element);
+  document.title = `${VIEWS[name].title} · medalike`;
+  for (const tab of document.querySelectorAll("nav [data-view]")) {
+    tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
+  }
+}
+
+/** What lies behind the open case is asked again when that closes. */
+function noteEdit() {
+  isEdited = true;
+  if (!current().state.open) start();
+}
+
+async function start(token) {
+  try {
+    if (token) await signIn(token);
+    await render();
+  } catch (error) {
+    shown = {};
+    const again = error.status === 401 ? tokenForm() : button("Try again", () => start());
+    fill(main, el("div.welcome", {}, notice("error", "The archive cannot be opened.", error.message), again));
+  }
+}
+
+function tokenForm() {
+  const input = el("input", { type: "password", autocomplete: "off", required: true, pattern: " *[!-~]+ *" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    start(input.value.trim());
+  };
+  return el("form.row", { onsubmit }, field("Token", input), el("button.primary", {}, "Open"));
+}
+
+/** The address that `serve` prints may hold the token, which is not left in sight. */
+function startFromAddress() {
+  const token = location.hash.match(/^#token=(.+)/)?.[1];
+  if (token) history.replaceState(null, "", link("search"));
+  start(token && decodeURIComponent(token));
+}
+
+watchDropsAndPastes();
+addEventListener("hashchange", startFromAddress);
+startFromAddress();

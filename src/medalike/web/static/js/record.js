@@ -1,0 +1,75 @@
+// What is known of a stored image, with its labels open to correction.
+
+import { saveLabels } from "./api.js";
+import { button, el, fill } from "./dom.js";
+
+export function record(stored, hit, onsaved) {
+  const facts = Object.entries({
+    Score: hit?.score?.toFixed(2),
+    Similarity: hit?.similarity?.toFixed(2),
+    Modality: stored.modality,
+    "Body part": stored.body_part,
+    Series: stored.series_description,
+  });
+  const kept = Object.entries(stored.fields).map(([key, value]) => [key.replaceAll("_", " "), value]);
+  const place = [["File", stored.path], ["Frame", stored.frame && `${stored.frame}`], ["Id", stored.id]];
+  const rows = [...facts, ...kept, ...place].filter(([, value]) => value);
+  // A template could name any scheme, javascript: among them.
+  const viewerUrl = /^https?:\/\//i.test(stored.viewer_url ?? "") && stored.viewer_url;
+  return [
+    el("h3", {}, "Labels of this image"),
+    labelEditor(stored, onsaved),
+    stored.notes && [el("h3", {}, "Notes"), el("p.notes", {}, stored.notes)],
+    el("h3", {}, "Details"),
+    el("dl", {}, rows.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])),
+    viewerUrl && el("a", { href: viewerUrl, target: "_blank", rel: "noreferrer" }, "Open in the PACS viewer"),
+  ];
+}
+
+function labelEditor({ id, labels }, onsaved) {
+  const chips = el("ul.chips");
+  const status = el("p.faint", { role: "status" });
+  const input = el("input", {
+    list: "known-labels",
+    "aria-label": "New label",
+    placeholder: "Add a label",
+    maxlength: 300,
+    autocomplete: "off",
+    required: true,
+  });
+  let saving = Promise.resolve();
+
+  // Each edit starts from the outcome of the one before.
+  const save = (edit) => (saving = saving.then(() => send(edit(labels))));
+  async function send(wanted) {
+    fill(status, "Saving…");
+    try {
+      const saved = await saveLabels(id, wanted);
+      labels = saved.labels;
+      const inherited = !wanted.length && labels.length;
+      fill(status, inherited ? "This label belongs to the series, study or patient; add another to override it." : "Saved.");
+      showChips();
+      onsaved(saved);
+    } catch (error) {
+      fill(status, el("span.failed", {}, `Not saved. ${error.message}`));
+    }
+  }
+  function showChips() {
+    const remover = (label) => {
+      const remove = () => {
+        input.focus();
+        save((now) => now.filter((each) => each !== label));
+      };
+      return button("×", remove, { "aria-label": `Remove ${label}` });
+    };
+    fill(chips, labels.map((label) => el("li", {}, el("span", {}, label), remover(label))));
+  }
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const added = input.value;
+    input.value = "";
+    save((now) => [...now, added]);
+  };
+  showChips();
+  return el("div.labels", {}, chips, el("form.row", { onsubmit }, input, el("button", {}, "Add")), status);
+}

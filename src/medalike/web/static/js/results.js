@@ -1,0 +1,55 @@
+// The hits of a search, and the marks that refine it.
+
+import { card, grid, thumbnail } from "./cards.js";
+import { unfamiliar } from "./differential.js";
+import { button, el, notice } from "./dom.js";
+import { changed, go } from "./route.js";
+import { counted, inPageTerms } from "./wording.js";
+
+export const FIRST_HITS = 12;
+const MOST_HITS = 480;
+const MARKS = { like: "Like", unlike: "Unlike" };
+
+export function results(answer, state, window) {
+  const asked = Number(state.k ?? FIRST_HITS);
+  const cards = answer.hits.map((hit) => {
+    const aside = el("span.score", { title: "Score: higher is more alike" }, hit.score.toFixed(2));
+    const actions = Object.keys(MARKS).map((mark) => markButton(mark, hit.id, state));
+    return card(hit, { href: changed({ open: hit.id }), aside, window, actions });
+  });
+  const more = () => go({ k: Math.min(2 * asked, MOST_HITS) });
+  const summary = `${counted(cards.length, "case")}${state.same_patient ? "" : ", one a patient"}`;
+  return [
+    el("div.heading", {}, el("h2", {}, "Similar cases"), el("p.faint", { role: "status" }, summary)),
+    answer.familiar === false && unfamiliar(),
+    marked(state),
+    cards.length ? grid("Similar cases", cards) : notice("empty", "No case matches.", "Remove a filter or a word."),
+    cards.length >= asked && asked < MOST_HITS && button("Show more", more, { "data-key": "more" }),
+    answer.messages.length && el("ul.messages", {}, answer.messages.map((each) => el("li", {}, inPageTerms(each)))),
+  ];
+}
+
+function toggle(mark, id, state) {
+  const without = (each) => state[each].filter((other) => other !== id);
+  const marks = { like: without("like"), unlike: without("unlike") };
+  if (!state[mark].includes(id)) marks[mark].push(id);
+  go(marks);
+}
+
+function markButton(mark, id, state) {
+  return button(MARKS[mark], () => toggle(mark, id, state), {
+    "aria-pressed": state[mark].includes(id),
+    "data-key": `${mark} ${id}`,
+    title: mark === "like" ? "Find more like this" : "Find fewer like this",
+  });
+}
+
+function marked(state) {
+  const groups = Object.entries({ like: "More like", unlike: "Less like" }).map(([mark, text]) => {
+    const remover = (id) =>
+      button(thumbnail({ id }), () => toggle(mark, id, state), { "aria-label": "Remove mark", title: "Remove mark" });
+    return state[mark].length && [el("span.faint", {}, text), state[mark].map(remover)];
+  });
+  const clear = button("Clear marks", () => go({ like: null, unlike: null }));
+  return groups.some(Boolean) && el("div.row.marks", {}, groups, clear);
+}

@@ -1,0 +1,87 @@
+// The search page: it asks whatever the address says.
+
+import { ask } from "./api.js";
+import { differential } from "./differential.js";
+import { button, el, fill, latest, notice } from "./dom.js";
+import { whereOf } from "./filters.js";
+import { uploaded } from "./intake.js";
+import { QueryPanel } from "./query.js";
+import { FIRST_HITS, results } from "./results.js";
+import { current } from "./route.js";
+import { welcome } from "./welcome.js";
+
+const hits = el("section.results");
+const diagnoses = el("aside.differential", { "aria-label": "Differential" });
+const start = el("div.welcome");
+const query = new QueryPanel(() => answer && showAnswer(current().state));
+const workspace = el("div.workspace", {}, query.element, hits, diagnoses);
+const element = el("div.view");
+const run = latest();
+let answer = null;
+
+async function show(state) {
+  const hasQuery = state.image || state.upload || state.text || state.like.length;
+  const part = hasQuery ? workspace : start;
+  if (!part.parentNode) fill(element, part);
+  if (!hasQuery) {
+    leave();
+    return run(async (signal) => fill(start, await welcome(signal)), (error) => fill(start, failure(error, state)));
+  }
+  query.showControls(state);
+  workspace.ariaBusy = true;
+  if (!answer) fill(hits, notice("empty", "Searching…"));
+  await run(
+    async (signal) => {
+      const showing = query.showPicture(state, signal).catch((error) => {
+        if (!signal.aborted) query.fail();
+        throw error;
+      });
+      const [shown, found] = await Promise.allSettled([showing, search(state, signal)]);
+      signal.throwIfAborted();
+      if (shown.reason || found.reason) throw shown.reason ?? found.reason;
+      answer = found.value;
+      showAnswer(state);
+    },
+    (error) => {
+      answer = null;
+      fill(hits, failure(error, state));
+      fill(diagnoses);
+      workspace.ariaBusy = false;
+    },
+  );
+}
+
+async function search(state, signal) {
+  const { image, text, box, window, like, unlike, method, same_patient, visual } = state;
+  const k = state.k ?? FIRST_HITS;
+  const parameters = { k, where: whereOf(state), text, box, window, like, unlike, method, same_patient, visual };
+  if (!state.upload) return ask("search", { parameters: { ...parameters, image }, signal });
+  const files = uploaded(state.upload);
+  const series = files.length > 1 ? (state.series ?? 1) : null;
+  return ask("search", { parameters: { ...parameters, frame: state.frame, series }, files, signal });
+}
+
+function showAnswer(state) {
+  fill(hits, results(answer, state, query.ctWindow));
+  fill(diagnoses, differential(answer));
+  workspace.ariaBusy = false;
+}
+
+function failure(error, state) {
+  return notice("error", "The search failed.", error.message, button("Try again", () => show(state)));
+}
+
+function leave() {
+  answer = null;
+  query.forget();
+  fill(diagnoses);
+}
+
+/** What the comparison steps through, and what it shows beside them. */
+function context(id) {
+  const closest = answer?.differential.flatMap((each) => each.closest) ?? [];
+  const cases = answer?.hits.some((hit) => hit.id === id) ? answer.hits : closest;
+  return { cases, query: query.viewer.stack && query };
+}
+
+export default { title: "Search", element, show, leave, context };

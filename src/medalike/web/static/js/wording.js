@@ -1,0 +1,39 @@
+// Phrases and numbers as the page shows them.
+
+// The server's sentences name options of the command; here they are controls.
+const CONTROLS = {
+  "--same-patient": "“Include the same patient”",
+  "--series": "“Series”",
+  "--window": "“Window”",
+  "--text": "words",
+  "--like": "a liked case",
+};
+
+export function inPageTerms(sentence) {
+  return sentence.replace(/--[a-z-]+/g, (option) => CONTROLS[option] ?? option);
+}
+
+export function counted(number, noun, plural = `${noun}s`) {
+  return `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
+}
+
+/** Never 0% or 100%, which no archive can justify. */
+export function percent(probability) {
+  return probability < 0.01 ? "<1%" : probability > 0.99 ? ">99%" : `${Math.round(100 * probability)}%`;
+}
+
+export function fileName(path) {
+  return path.split(/[\\/]/).pop();
+}
+
+export function diagnosis(labels) {
+  return labels.join("; ") || "No label";
+}
+
+export function technique({ modality, body_part, series_description }) {
+  return [modality, series_description || body_part].filter(Boolean).join(" · ");
+}
+
+export function rounded(value) {
+  return Math.abs(value) >= 10 ? Math.round(value) : Number(value.toPrecision(2));
+}

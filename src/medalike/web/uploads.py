@@ -1,0 +1,157 @@
+"""A request's files, held in a private folder until it is answered. A client's names never reach the disk."""
+
+import asyncio
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from medalike.answering.stacks import natural_order
+from medalike.errors import MedalikeError, QueryError
+
+MOST_BYTES = 2_000_000_000
+MOST_FILES = 5000
+
+_PAUSE_SECONDS = 60
+_MALFORMED = "The upload is cut short or holds no file; send multipart/form-data with parts named 'files'."
+
+REQUEST_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": "One image or volume, or the files of a series. File names may hold folders.",
+        "content": {
+            "multipart/form-data": {
+                "schema": {
+                    "type": "object",
+                    "required": ["files"],
+                    "properties": {
+                        "files": {
+                            "type": "array",
+                            "items": {"type": "string", "format": "binary"},
+                            "minItems": 1,
+                            "maxItems": MOST_FILES,
+                        }
+                    },
+                }
+            }
+        },
+    }
+}
+
+
+class Upload:
+    def __init__(self, folder: Path, names: list[str]) -> None:
+        """The files lie in `folder` under their numbers. They are laid out as their names would be."""
+        self.names = names
+        self.numbers: dict[str, int] = {}
+        """By its path here, each file's place in the request."""
+        self._folder = folder
+        parents: dict[str, Path] = {}
+        for rank, number in enumerate(sorted(range(len(names)), key=lambda n: natural_order(names[n])), 1):
+            parent = parents.setdefault(
+                names[number].rpartition("/")[0], folder / f"folder {len(parents) + 1}"
+            )
+            parent.mkdir(exist_ok=True)
+            self.numbers[str((folder / str(number)).rename(parent / f"file {rank}"))] = number
+        self.path = next(iter(self.numbers)) if len(names) == 1 else str(folder)
+        """What to search with."""
+
+    def named(self, text: str) -> str:
+        """`text`, with the client's names in place of the paths here."""
+
+        def name(found: re.Match[str]) -> str:
+            return self.names[self.numbers[found[0]]] if found[0] in self.numbers else "upload"
+
+        return re.sub(re.escape(str(self._folder)) + r"(?:.folder \d+.file \d+)?", name, text)
+
+
+@asynccontextmanager
+async def received(request: Request) -> AsyncIterator[Upload]:
+    boundary = parse_options_header(request.headers.get("content-type"))[1].get(b"boundary")
+    if not boundary:
+        raise QueryError(_MALFORMED)
+    _check_size(int(request.headers.get("content-length", 0)))
+    folder = Path(tempfile.mkdtemp(prefix="medalike-upload-"))
+    try:
+        upload = await asyncio.to_thread(Upload, folder, await _store(request, boundary, folder))
+        try:
+            yield upload
+        except MedalikeError as error:
+            raise type(error)(upload.named(str(error))) from None
+    finally:
+        await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+
+
+async def _store(request: Request, boundary: bytes, folder: Path) -> list[str]:
+    """Starlette's own parser would hold each slice in memory, or else open."""
+    parts, size, chunks = _Parts(folder), 0, request.stream()
+    try:
+        parser = parts.parser(boundary)
+        while chunk := await asyncio.wait_for(anext(chunks, b""), _PAUSE_SECONDS):
+            _check_size(size := size + len(chunk))
+            await asyncio.to_thread(parser.write, chunk)
+    except (FormParserError, TimeoutError):
+        raise QueryError(_MALFORMED) from None
+    except OSError as error:
+        sentence = f"The server cannot hold the upload ({error.strerror}); free some of its temporary space."
+        raise HTTPException(507, sentence) from None
+    finally:
+        parts.close()
+    if not (parts.names and parts.is_whole):
+        raise QueryError(_MALFORMED)
+    return parts.names
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise HTTPException(413, f"The upload is over {MOST_BYTES / 1e9:g} GB, the limit; send one series.")
+
+
+class _Parts:
+    def __init__(self, folder: Path) -> None:
+        self.names: list[str] = []
+        self.is_whole = False
+        self._folder = folder
+        self._headers = bytearray()
+        self._file: BinaryIO | None = None
+
+    def parser(self, boundary: bytes) -> MultipartParser:
+        return MultipartParser(
+            boundary,
+            {
+                "on_header_value": lambda data, start, end: self._headers.extend(data[start:end]),
+                "on_header_end": lambda: self._headers.extend(b"\n"),
+                "on_headers_finished": self._open,
+                "on_part_data": self._write,
+                "on_part_end": self.close,
+                "on_end": lambda: setattr(self, "is_whole", True),
+            },
+        )
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+    def _open(self) -> None:
+        values = dict(parse_options_header(bytes(line)) for line in self._headers.splitlines())
+        self._headers.clear()
+        disposition = values.get(b"form-data", {})
+        if disposition.get(b"name") != b"files":
+            raise QueryError(_MALFORMED)
+        if len(self.names) == MOST_FILES:
+            raise HTTPException(413, f"The upload has over {MOST_FILES:,} files, the limit; send one series.")
+        self._file = (self._folder / str(len(self.names))).open("wb")
+        self.names.append(disposition.get(b"filename", b"upload").decode(errors="replace")[-1000:])
+
+    def _write(self, data: bytes, start: int, end: int) -> None:
+        if self._file:
+            self._file.write(data[start:end])
