@@ -61,7 +61,7 @@ class SeriesSlice:
 
 @dataclass(frozen=True, kw_only=True)
 class SliceMatch:
-    """A slice of the query, and the stored slice most like it. Slices count from 0, in order."""
+    """A slice of the query, and the stored slice paired with it. Slices count from 0, in order."""
 
     query_slice: int
     query_path: str

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
+import numpy as np
+
 from medalike.answering import queries
 from medalike.answering.fitted import Fitted
 from medalike.answering.request import Request
@@ -14,6 +16,7 @@ from medalike.errors import ImageError, MethodError, QueryError
 from medalike.records import Answer, Box, Case, Diagnosis, FailedQuery, Hit, Shown, SliceMatch
 from medalike.search import Result, Scope
 from medalike.search.judge import LISTED_DIAGNOSES
+from medalike.search.words import MOST_KEYWORDS, Words
 from medalike.store import Database, facts, groups, text
 from medalike.store.filters import matching
 
@@ -55,7 +58,7 @@ class _Answerer:
         self._scope = Scope(
             k=request.k,
             allowed=matching(database, request.where, fitted.images) if request.where else None,
-            words=None if request.text is None else text.relevance(database, request.text, fitted.images),
+            words=None if request.text is None else Words(*text.find(database, request.text, fitted.images)),
             liked=queries.stored_rows(database, fitted, request.liked),
             unliked=queries.stored_rows(database, fitted, request.unliked),
             same_patient=request.same_patient,
@@ -132,10 +135,16 @@ class _Answerer:
             yield f"Left out {images} of the query's own patient or copies; --same-patient shows them."
         if patient and not groups.images_of_patient(self._database, patient):
             yield "No stored image has the id given with --patient; check it, if some should."
+        words = scope.words
         if scope.allowed is not None and not scope.allowed.any():
             yield "No stored image meets the filter; 'medalike status' lists the labels and modalities."
-        if scope.words is not None and not scope.words.any():
+        elif words and not words.relevance.any():
             yield "No notes, label or series description holds any of those words."
+        elif words and words.terms <= MOST_KEYWORDS and not words.complete[result.hits].all():
+            whole = np.count_nonzero(words.complete[result.hits])
+            yield f"Hits that hold all of the words: {whole:,}. The others hold only some."
+        elif not len(result.hits) and not result.left_out:
+            yield "No other case meets all that was asked; leave out a filter, a word or a mark."
         if missing := self._fitted.undescribed:
             yield (
                 f"Stored images that have no vector of this method, and were not searched: {missing:,}. "

@@ -103,11 +103,18 @@ def fit_to_archive(database: Database, choice: Choice) -> Fitted:
         findings,
         projection["series"],
         lambda row: facts.preview(database, int(images[row])),
+        lambda row: _slices_in_order(database, images, row),
     )
     retriever = Retriever(method, gallery, projection, features, judgement)
     return Fitted(
         choice.name, database.revision, retriever, images, judgement["groups"], int(judgement["undescribed"])
     )
+
+
+def _slices_in_order(database: Database, images: Ints, row: int) -> Ints:
+    numbers = facts.slice_numbers(database, int(images[row]))
+    rows = rows_of(images, np.array([*numbers]))
+    return np.asarray(rows[np.argsort([numbers[image] for image in images[rows].tolist()])])
 
 
 def method_key(choice: Choice) -> str:

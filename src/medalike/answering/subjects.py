@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from medalike.answering.request import Request
 from medalike.answering.stacks import Slice, Stack
 from medalike.arrays import Picture
 from medalike.descriptors import Descriptions, Descriptor
-from medalike.errors import QueryError
+from medalike.errors import ImageError, QueryError
 from medalike.imaging import Frame, Header, Window, open_image
 from medalike.records import Box
 from medalike.search import Region
@@ -34,43 +35,73 @@ class Subject:
     messages: list[str]
 
 
+class _Look(NamedTuple):
+    """What is kept of a slice, so that a series' pixels are never all in memory."""
+
+    described: Descriptions
+    header: Header
+    pixel_hash: bytes
+    is_plain: bool
+    is_hounsfield: bool
+
+
 def picture(frame: Frame, window: Window | None) -> Picture:
     return frame.display(window) if window else frame.canonical()
 
 
 def read_subject(text: str, request: Request, descriptor: Descriptor) -> Subject:
-    is_folder = os.path.isdir(text)  # noqa: PTH112 - Path would take "" for this folder
-    if request.series is not None and not is_folder:
-        raise QueryError("--series chooses among the series of a folder; give a folder, or leave it out.")
-    stack = stacks.of_folder(text, request.series) if is_folder else stacks.of_file(text)
-    single = None
-    if request.frame is not None:
-        single = _numbered(stack, request.frame) if is_folder else Slice(text, request.frame)
-    elif request.region and len(stack.numbered) > 1:
-        raise QueryError(f"The box must lie on one slice; add --frame, from {_span(stack)}.")
+    stack, single = _asked_about(text, request)
+    region = _region(single, request.region, request.shown_in) if single and request.region else None
     wanted = {request.frame or 0: single} if single and not request.slice_range else _thinned(stack, request)
 
-    described: dict[int, Descriptions] = {}
-    pixels, plain, messages = [], [], list(stack.messages)
-    for number, (header, frame) in zip(wanted, frames(list(wanted.values())), strict=True):
-        described[number] = descriptor.description(picture(frame, request.shown_in))
-        pixels.append((frame.pixel_hash, frame.is_plain or header.is_screen))
-        plain += [number] * frame.is_plain
-    if request.window and request.window.isalpha() and not frame.is_hounsfield:
+    seen: dict[int, _Look] = {}
+    for path, numbers in groupby(wanted, lambda number: wanted[number].path):
+        try:
+            with open_image(Path(path)) as file:
+                for number in numbers:
+                    seen[number] = _look(file.header, file.frame(wanted[number].frame), request, descriptor)
+        except ImageError:
+            if not seen and path == wanted[max(wanted)].path:
+                raise
+    # Empty slices match those of any series.
+    kept = {number: look for number, look in seen.items() if not look.is_plain} or seen
+    first, messages = kept[min(kept)], list(stack.messages)
+    if damaged := len(wanted) - len(seen):
+        messages.append(f"Slices that could not be read, and were left out: {damaged:,}.")
+    if request.window and request.window.strip().isalpha() and not first.is_hounsfield:
         messages.append(
             "Named windows are in Hounsfield units, and this image is not; try --window CENTRE,WIDTH."
         )
-    # Empty slices match those of any series.
-    kept = [number for number in described if number not in plain] or list(described)
-    shown = single or wanted[kept[len(kept) // 2]]
+    pixels = [(look.pixel_hash, look.is_plain or look.header.is_screen) for look in kept.values()]
     return Subject(
         slices={number: wanted[number] for number in kept},
-        described=Descriptions.joined([described[number] for number in kept]),
-        marks=Marks(header, list(_digests(stack)), pixels),
-        shown=shown,
-        region=_region(shown, request.region, request.shown_in) if request.region else None,
+        described=Descriptions.joined([look.described for look in kept.values()]),
+        marks=Marks(first.header, list(_digests(stack)), pixels),
+        shown=single or wanted[list(kept)[len(kept) // 2]],
+        region=region,
         messages=messages,
     )
+
+
+def _asked_about(text: str, request: Request) -> tuple[Stack, Slice | None]:
+    """The series, and the one slice of it that --frame or a box singles out."""
+    is_folder = os.path.isdir(text)  # noqa: PTH112 - Path would take "" for this folder
+    if is_folder:
+        stack = stacks.of_folder(text, request.series)
+    elif request.series is None:
+        stack = stacks.of_file(text, every_frame=request.slices is not None)
+    else:
+        raise QueryError("--series chooses among the series of a folder; give a folder, or leave it out.")
+    if request.frame is not None:
+        return stack, _numbered(stack, request.frame) if is_folder else Slice(text, request.frame)
+    if request.region and len(stack.numbered) > 1:
+        raise QueryError(f"The box must lie on one slice; add --frame, from {_span(stack)}.")
+    return stack, stack.numbered[min(stack.numbered)] if request.region else None
+
+
+def _look(header: Header, frame: Frame, request: Request, descriptor: Descriptor) -> _Look:
+    described = descriptor.description(picture(frame, request.shown_in))
+    return _Look(described, header, frame.pixel_hash, frame.is_plain, frame.is_hounsfield)
 
 
 def check_box(box: Box, width: int, height: int) -> None:

@@ -62,6 +62,13 @@ class Gallery:
     series: Ints | None = None
     """Slices of one series share a number, from 0 up. By default each group is one series."""
     preview: Callable[[int], Picture] | None = None
+    slices_in_order: Callable[[int], Ints] | None = None
+    """The rows of a row's series. By default they lie in order."""
+
+    def series_around(self, row: int) -> Ints:
+        if self.slices_in_order:
+            return self.slices_in_order(row)
+        return np.flatnonzero(self.series_of_rows == self.series_of_rows[row])
 
     @property
     def series_of_rows(self) -> Ints:

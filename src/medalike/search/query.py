@@ -7,6 +7,9 @@ import numpy as np
 from medalike.arrays import Floats, Ints, Mask, Picture
 from medalike.descriptors import Descriptions
 from medalike.records import Box
+from medalike.search.words import Words
+
+SliceMatches = dict[int, list[tuple[int, float]]]
 
 
 def _no_rows() -> Ints:
@@ -37,8 +40,7 @@ class Scope:
     k: int = 10
     allowed: Mask | None = None
     """The rows that may be hits."""
-    words: Floats | None = None
-    """What each row gains for its text; a row with 0 may not be a hit."""
+    words: Words | None = None
     liked: Ints = field(default_factory=_no_rows)
     unliked: Ints = field(default_factory=_no_rows)
     same_patient: bool = False
@@ -65,7 +67,7 @@ class Result:
     """None if there was no image to compare with."""
     boxes: dict[int, Floats]
     """For a region's hits: x, y, width and height, as shares of the hit's width and height."""
-    slice_matches: dict[int, list[tuple[int, float]]]
+    slice_matches: SliceMatches
     """For a series' hits: the row that each query slice matched, and how well."""
     familiar: bool | None
     differential: list[Candidate]

@@ -10,11 +10,12 @@ from medalike.encoders import Dinov2
 from medalike.errors import QueryError
 from medalike.methods import Method
 from medalike.search import feedback, learned, series
+from medalike.search.alignment import align
 from medalike.search.features import project
 from medalike.search.gallery import Gallery
 from medalike.search.judge import Judge, Sighting, Verdict
 from medalike.search.learned import Model
-from medalike.search.query import Query, Result, Scope
+from medalike.search.query import Query, Result, Scope, SliceMatches
 from medalike.search.ranking import best, best_of_each_group
 from medalike.search.regions import CorrelationLocator, Locator, PatchLocator
 from medalike.search.votes import vote
@@ -51,12 +52,12 @@ class Retriever:
         seen = self._compare(query, others, own_groups, selecting)
         verdict = self._judge.verdict(seen, model) if seen else Verdict()
 
-        wanted = self._wanted(scope)
+        wanted = self._wanted(scope, has_image=seen is not None)
         eligible = wanted if scope.same_patient else wanted & others
         rows: Ints = np.flatnonzero(eligible)
         similarity = seen.similarity if seen else None
         scores = self._refined(similarity, scope, selecting)
-        words = 0 if scope.words is None else scope.words
+        words = scope.words.gains(rows) if scope.words else 0
         chances = verdict.learned_chances
         boxes: dict[int, Floats] = {}
         if query.region and len(rows):
@@ -73,12 +74,16 @@ class Retriever:
 
         is_series = seen is not None and len(seen.by_slice) > 1
         hits = self._pick(scores, rows, query, scope, is_series=is_series)
+        matches = self._slice_matches(seen, hits) if seen and is_series else {}
+        if matches and not query.region:
+            matches = _shown_by_the_middle(matches, scores, eligible)
+            hits = np.array([*matches])
         return Result(
             hits=hits,
             scores=scores,
             similarity=similarity,
             boxes=boxes,
-            slice_matches=self._slice_matches(seen, hits) if seen and is_series else {},
+            slice_matches=matches,
             familiar=verdict.familiar,
             differential=verdict.differential,
             left_out=int(np.count_nonzero(wanted & ~eligible)),
@@ -98,7 +103,7 @@ class Retriever:
         stored = model.select(self.features) if model else self.features
         return self.method.ranker.similarities(model.select(features) if model else features, stored)
 
-    def _wanted(self, scope: Scope) -> Mask:
+    def _wanted(self, scope: Scope, *, has_image: bool) -> Mask:
         """The rows that meet the filter and the words, and that the user has not yet judged."""
         groups, marked = self.gallery.groups, np.r_[scope.liked, scope.unliked]
         wanted = (
@@ -108,7 +113,9 @@ class Retriever:
         )
         if scope.allowed is not None:
             wanted &= scope.allowed
-        return wanted if scope.words is None else wanted & (scope.words > 0)
+        if scope.words:
+            wanted &= scope.words.admitted(alone=not has_image and not len(scope.liked))
+        return wanted
 
     def _refined(self, similarity: Floats | None, scope: Scope, model: Model | None) -> Floats:
         marked = np.r_[scope.liked, scope.unliked]
@@ -150,12 +157,13 @@ class Retriever:
             return best_of_each_group(scores, rows, self.gallery.series_of_rows, scope.k)
         return best(scores, rows, scope.k)
 
-    def _slice_matches(self, seen: Sighting, hits: Ints) -> dict[int, list[tuple[int, float]]]:
-        of_rows = self.gallery.series_of_rows
-        return {
-            int(hit): series.matched_slices(seen.by_slice, np.flatnonzero(of_rows == of_rows[hit]))
-            for hit in hits
-        }
+    def _slice_matches(self, seen: Sighting, hits: Ints) -> SliceMatches:
+        matches: SliceMatches = {}
+        for hit in hits.tolist():
+            rows = self.gallery.series_around(hit)
+            paired = rows[align(seen.features, self.features[rows])].tolist()
+            matches[hit] = [(row, float(each[row])) for row, each in zip(paired, seen.by_slice, strict=True)]
+        return matches
 
     @cached_property
     def _locator(self) -> Locator:
@@ -165,3 +173,13 @@ class Retriever:
         if gallery.preview is None:
             raise QueryError("This gallery has neither patches nor previews; search without a region.")
         return CorrelationLocator(gallery.preview, gallery.groups)
+
+
+def _shown_by_the_middle(matches: SliceMatches, scores: Floats, eligible: Mask) -> SliceMatches:
+    """The middle slice's match stands for a series, with its score, unless another slice earned the place."""
+    shown: SliceMatches = {}
+    for hit, pairs in matches.items():
+        middle = pairs[len(pairs) // 2][0]
+        row = middle if eligible[middle] and series.are_tied(scores[hit], scores[middle]) else hit
+        scores[row], shown[row] = scores[hit], pairs
+    return shown

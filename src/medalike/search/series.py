@@ -18,10 +18,9 @@ def series_similarity(by_slice: Floats, series: Ints) -> Floats:
     )
 
 
-def matched_slices(by_slice: Floats, rows: Ints) -> list[tuple[int, float]]:
-    """For each query slice, its match among `rows`, and their similarity."""
-    chosen = rows[by_slice[:, rows].argmax(axis=1)]
-    return [(int(row), float(similarity[row])) for row, similarity in zip(chosen, by_slice, strict=True)]
+def are_tied(score: float, other: float) -> bool:
+    """Whether two slices of a series differ by no more than that trifle."""
+    return abs(score - other) <= 2 * _TIE_BREAK
 
 
 def _best_in_series(similarity: Floats, series: Ints) -> Floats:

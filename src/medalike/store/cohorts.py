@@ -67,7 +67,7 @@ def _select(database: Database, where: Where | None, words: str | None, by: Unit
     if where:
         chosen &= matching(database, where, table["image"])
     if words is not None:
-        chosen &= text.relevance(database, words, table["image"]) >= text.EVERY_TERM
+        chosen &= text.find(database, words, table["image"]).complete
     places = np.flatnonzero(chosen)
     if by != "image":
         places = places[np.argsort(table[by][places], kind="stable")]

@@ -2,79 +2,71 @@
 
 import re
 import sqlite3
+import unicodedata
 from collections import defaultdict
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
-from medalike.arrays import Arrays, Floats, Ints
+from medalike.arrays import Arrays, Floats, Ints, Mask
 from medalike.errors import QueryError
 from medalike.store import facts
 from medalike.store.database import Database
 from medalike.store.derived import Derived
 
-MOST_TERMS = 1000
-BEST_MATCH = 0.5
-"""What the best text gains by BM25; the others gain in proportion."""
+MOST_CHARACTERS = 10_000
 
-EVERY_TERM = 4.0
-"""What a text gains for holding every term: more than any likeness of images can make up for."""
-
-_TERM = re.compile(r'["“„«]([^"“”«»]*)["”“»]|([^\W_]+(?:[-\'’./_][^\W_]+)*)')  # noqa: RUF001
-_WORD = re.compile(r"[^\W_]+")
-_FILLERS = frozenset(
-    [
-        "a",
-        "an",
-        "and",
-        "are",
-        "as",
-        "at",
-        "by",
-        "for",
-        "from",
-        "has",
-        "in",
-        "is",
-        "near",
-        "not",
-        "of",
-        "on",
-        "or",
-        "the",
-        "to",
-        "was",
-        "with",
-    ]
-)
+_QUOTES = '"“”„«»'
+_JOINERS = "-'’./_"  # noqa: RUF001
+_TERM = re.compile(r'"([^"]*)"|([^ "]+)')
+_POSSESSIVE = re.compile(r"['’][sS]$")  # noqa: RUF001
+_FILLERS = frozenset("a an and are as at by for from has in is near not of on or the to was with".split())  # noqa: SIM905
 
 
-def relevance(database: Database, typed: str, images: Ints) -> Floats:
-    """For each of `images`, how well its text matches; 0 if it holds none of the terms."""
+class Found(NamedTuple):
+    relevance: Floats
+    """Each image's BM25 score; 0 if its text holds none of the terms."""
+    complete: Mask
+    """Whether it holds them all."""
+    terms: int
+
+
+def find(database: Database, typed: str, images: Ints) -> Found:
     terms = _terms(typed)
     index = Derived(database.folder, "text").arrays("index", database.revision, lambda: _index(database))
-    by_text = np.zeros(int(index["text_of_image"].max(initial=0)) + 1, np.float32)
+    relevance = np.zeros(int(index["text_of_image"].max(initial=0)) + 1, np.float32)
+    complete = np.zeros(len(relevance), bool)
     if terms:
         with closing(sqlite3.connect(":memory:")) as connection:
             connection.deserialize(index["database"].tobytes())
             query = "SELECT rowid, -bm25(texts) FROM texts WHERE texts MATCH ?"
             for number, score in connection.execute(query, [" OR ".join(terms)]):
-                by_text[number] = score
-            by_text *= BEST_MATCH / max(float(by_text.max()), 1e-30)
-            by_text[[number for number, _ in connection.execute(query, [" AND ".join(terms)])]] += EVERY_TERM
-    return np.asarray(by_text[index["text_of_image"][images]])
+                relevance[number] = score
+            complete[[number for number, _ in connection.execute(query, [" AND ".join(terms)])]] = True
+    texts = index["text_of_image"][images]
+    return Found(relevance[texts], complete[texts], len(terms))
 
 
 def _terms(typed: str) -> list[str]:
-    """Words and quoted phrases as FTS5 strings. Only letters and digits pass, so nothing typed is syntax."""
+    """Words and quoted phrases as FTS5 strings, within which nothing is syntax."""
     if not typed.strip():
         raise QueryError("--text is empty; give some words, or leave it out.")
-    found = [(" ".join(_WORD.findall(phrase or word)), bool(phrase)) for phrase, word in _TERM.findall(typed)]
-    telling = [words for words, quoted in found if quoted or words.casefold() not in _FILLERS]
-    terms = list(dict.fromkeys(f'"{words}"' for words in telling or (words for words, _ in found) if words))
-    if len(terms) > MOST_TERMS:
-        raise QueryError(f"--text has over {MOST_TERMS:,} different words; keep those that matter.")
-    return terms
+    if len(typed) > MOST_CHARACTERS:
+        raise QueryError(f"--text has over {MOST_CHARACTERS:,} characters; keep the words that matter.")
+    found = _TERM.findall("".join(map(_plain, unicodedata.normalize("NFC", typed))))
+    terms = [phrase or _POSSESSIVE.sub("", word.strip(_JOINERS)) for phrase, word in found]
+    terms = [term.lower() for term in terms if any(map(str.isalnum, term))]
+    quoted = {phrase.lower() for phrase, _ in found}
+    telling = [term for term in terms if term in quoted or term not in _FILLERS]
+    return [f'"{term}"' for term in dict.fromkeys(telling or terms)]
+
+
+def _plain(character: str) -> str:
+    """Letters, their marks, digits and what joins a word such as L4/5 stay; the rest is a quote or a gap."""
+    if character in _QUOTES:
+        return '"'
+    return character if character in _JOINERS or unicodedata.category(character)[0] in "LMN" else " "
 
 
 def _index(database: Database) -> Arrays:

@@ -1,0 +1,82 @@
+"""Pairs a query's slices with a stored series', in order, whichever way either runs.
+
+Another window moves the features of every slice in much the same way. So a pairing is judged mostly by
+whether the two series change alike from slice to slice, which such a shift leaves as it is.
+"""
+
+import numpy as np
+
+from medalike.arrays import Floats, Ints
+from medalike.methods.rankers import unit_rows
+
+_PROBES = 8
+_ENDS = 24
+_LIKENESS_WEIGHT = 0.25
+_STRAYING_COST = 0.02
+_EVEN_BONUS = 0.03
+"""Slices are usually evenly spaced, so an uneven pairing must be better by this much."""
+
+
+def align(query: Floats, stored: Floats) -> Ints:
+    """For each query slice, a place in `stored`. Both hold features, one slice a row, in order."""
+    if len(stored) == 1:
+        return np.zeros(len(query), np.int64)
+    query, stored = unit_rows(query), unit_rows(stored)
+    likeness = query @ stored.T
+    even, free = _evenly_spaced(query, stored, likeness), _in_order(likeness)
+    step = max(1, np.ptp(even) / (len(even) - 1))
+    straying = np.minimum(np.abs(np.arange(len(stored)) - even[:, None]) / step, 2)
+    pairings = np.array(
+        [
+            even,
+            _in_order(_unshifted(query, stored, even) - _STRAYING_COST * straying),
+            free,
+            _in_order(_unshifted(query, stored, free)),
+        ]
+    )
+    merits = _merits(query, stored, pairings)
+    merits[0] += _EVEN_BONUS
+    return np.asarray(pairings[merits.argmax()])
+
+
+def _evenly_spaced(query: Floats, stored: Floats, likeness: Floats) -> Ints:
+    """Tries pairs of ends: some spread over the series, and those most like the query's own."""
+    spread = _spread(0, len(stored) - 1, _ENDS)
+    firsts, lasts = (np.union1d(spread, np.argsort(-likeness[end])[:_ENDS]) for end in (0, -1))
+    probes = np.unique(_spread(0, len(query) - 1, _PROBES))
+    pairings = _spread(*(ends.ravel() for ends in np.meshgrid(firsts, lasts)), len(query))
+    merits = [_merits(query[probes], stored, some) for some in np.split(pairings[:, probes], len(lasts))]
+    return np.asarray(pairings[np.concatenate(merits).argmax()])
+
+
+def _spread(first: Ints | int, last: Ints | int, count: int) -> Ints:
+    return np.asarray(np.linspace(first, last, count, axis=-1).round(), np.int64)
+
+
+def _merits(query: Floats, stored: Floats, pairings: Ints) -> Floats:
+    paired = stored[pairings]
+    changes = (paired - paired.mean(axis=1, keepdims=True)).reshape(len(pairings), -1)
+    change_alike = unit_rows(changes) @ unit_rows((query - query.mean(axis=0)).ravel())
+    likeness = paired.reshape(len(pairings), -1) @ query.ravel() / len(query)
+    return np.asarray(change_alike + _LIKENESS_WEIGHT * likeness)
+
+
+def _unshifted(query: Floats, stored: Floats, pairing: Ints) -> Floats:
+    """The likeness of the slices, once the query is moved onto those that it is paired with."""
+    return np.asarray((query - query.mean(axis=0) + stored[pairing].mean(axis=0)) @ stored.T)
+
+
+def _in_order(likeness: Floats) -> Ints:
+    (forwards, gain), (backwards, other_gain) = _never_back(likeness), _never_back(likeness[::-1])
+    return forwards if gain >= other_gain else backwards[::-1]
+
+
+def _never_back(likeness: Floats) -> tuple[Ints, float]:
+    """The places with the highest total that never decrease, by dynamic programming, and that total."""
+    totals = likeness.copy()
+    for row in range(1, len(totals)):
+        totals[row] += np.maximum.accumulate(totals[row - 1])
+    places = [totals.shape[1] - 1]
+    for total in totals[::-1]:
+        places.append(int(total[: places[-1] + 1].argmax()))
+    return np.array(places[:0:-1]), float(totals[-1].max())
