@@ -18,13 +18,13 @@ def build(
     dimensions: int = 20,
     prune: bool = True,
 ) -> Method:
-    """The SVM sees every principal component; hits are ranked by distance in the first `dimensions`."""
+    """The SVM sees every feature; hits are ranked by distance in `dimensions` principal components."""
     require_between("penalty", penalty, 0.001, 1000)
     require_between("dimensions", dimensions, 1, 512)
     descriptor = BlockDCT(transform, skip, colour, size)
     return Method(
         descriptor=descriptor,
-        projection=PrincipalComponents(descriptor.kinds),
+        projection=PrincipalComponents(descriptor.kinds, dimensions),
         classifier=SVM(kernel, penalty),
         ranker=(PrunedDistance if prune else LeadingDistance)(dimensions=dimensions),
     )

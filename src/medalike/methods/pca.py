@@ -8,16 +8,22 @@ from medalike.arrays import Arrays, Floats
 from medalike.methods.method import Projection
 from medalike.methods.rankers import Distance
 
+_HALF = 0.5**0.5
+"""The share of a length that holds half of its square."""
+
 
 @dataclass(frozen=True)
 class PrincipalComponents(Projection):
-    """Gives each kind of feature the same total variance, and turns to the principal axes, widest first.
+    """Gives each kind of feature the same total variance, and puts `leading` principal components first.
 
-    Every axis is kept, so a classifier loses nothing; a ranker may take only the first few.
+    The columns themselves follow, and share those components equally with them, so every distance is kept.
+    Turning to all the axes would do that too, but a selector, or a classifier that standardises, would
+    take the narrow ones' noise for features.
     """
 
     kinds: tuple[int, ...]
     """How many columns each kind of feature has, in order."""
+    leading: int = 20
 
     def fit(self, vectors: Floats) -> Arrays:
         mean = vectors.mean(axis=0, dtype=np.float64)
@@ -26,7 +32,8 @@ class PrincipalComponents(Projection):
         spreads = np.sqrt([variance.sum() for variance in variances])
         scale = np.repeat(np.where(spreads > 1e-6, spreads, 1), self.kinds)
         centred /= scale
-        axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, ::-1]
+        widest = np.linalg.eigh(centred.T @ centred).eigenvectors[:, ::-1][:, : self.leading]
+        axes = np.hstack([_HALF * widest, np.eye(len(widest)) - (1 - _HALF) * widest @ widest.T])
         return {"mean": mean.astype(np.float32), "axes": (axes / scale[:, None]).astype(np.float32)}
 
     def apply(self, fitted: Arrays, vectors: Floats) -> Floats:
