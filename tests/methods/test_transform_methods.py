@@ -5,10 +5,11 @@ import csv
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 
 from medalike.errors import MethodError
-from medalike.methods import dst_gpk, firefly, mdct_svm
+from medalike.methods import dst_gpk, firefly, load_method, mdct_svm
 from medalike.methods.method import Examples
 from medalike.methods.pca import LeadingDistance, PrincipalComponents, PrunedDistance
 
@@ -55,13 +56,32 @@ def test_refuses_an_option_out_of_range(module, option, value):
         module.build(**{option: value})
 
 
-def test_principal_components_are_scikit_learns_up_to_sign():
+def test_principal_components_lead_with_scikit_learns_and_keep_every_distance():
     random = np.random.default_rng(0)
     vectors = (random.normal(size=(80, 6)) @ random.normal(size=(6, 6))).astype(np.float32)
-    projection = PrincipalComponents((4, 0, 2))
+    projection = PrincipalComponents((4, 0, 2), leading=3)
     projected = projection.apply(projection.fit(vectors), vectors)
     kinds = [kind / np.sqrt(kind.var(axis=0).sum()) for kind in np.split(vectors.astype(float), [4], axis=1)]
-    np.testing.assert_allclose(np.abs(projected), np.abs(PCA().fit_transform(np.hstack(kinds))), atol=1e-4)
+    components = PCA(3).fit_transform(np.hstack(kinds))
+    np.testing.assert_allclose(np.abs(projected[:, :3]), np.abs(components) / 2**0.5, atol=1e-4)
+    np.testing.assert_allclose(pdist(projected), pdist(np.hstack(kinds)), atol=1e-4)
+
+
+@pytest.mark.parametrize("classifier", ["nb", "mlp", "ipb"])
+def test_a_classifier_that_standardises_copes_with_fewer_images_than_columns(classifier, organs):
+    method, (pictures, classes) = load_method(f"mdct-svm:classifier={classifier}"), organs
+    vectors = np.array([method.descriptor.describe(picture) for picture in pictures])
+    vectors = method.projection.apply(method.projection.fit(vectors[:60]), vectors)
+    fitted = method.classifier.fit(Examples(vectors[:60], classes[:60], np.arange(60)))
+    assert (method.classifier.scores(fitted, vectors[60:]).argmax(axis=1) == classes[60:]).mean() > 0.8
+
+
+def test_a_named_stage_takes_the_settings_given_to_the_one_it_replaces():
+    assert load_method("firefly:seed=3,selector=firefly").selector.seed == 3
+    assert load_method("dst-gpk:keep=5,selector=mi").selector.keep == 5
+    network = load_method("mcs-ipb:hidden=7,seed=2,classifier=mlp").classifier
+    assert (network.hidden, network.seed) == (7, 2)
+    assert load_method("firefly:seed=3,selector=none").selector is None
 
 
 @pytest.mark.parametrize("rows", [1, 5000])

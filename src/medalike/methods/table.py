@@ -17,6 +17,8 @@ BUILT_IN = ("encoder", "mdct-svm", "dst-gpk", "mcs-ipb", "gamma", "firefly")
 ENTRY_POINT_GROUP = "medalike.methods"
 
 _STAGE_OPTIONS = ("descriptor", "selector", "classifier")
+_SHARED_OPTIONS = ("seed", "keep", "hidden")
+"""They mean the same to every stage that has them."""
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _Choice = TypeVar("_Choice")
 
@@ -85,10 +87,19 @@ def _with_stages(method: Method, options: Mapping[str, str]) -> Method:
     from medalike.methods.stage_names import CLASSIFIERS, SELECTORS
 
     if "selector" in options:
-        method = replace(method, selector=_made("selector", options, {**SELECTORS, "none": None}))
+        selector = _made("selector", options, {**SELECTORS, "none": None})
+        method = replace(method, selector=_set_like(selector, method.selector, options))
     if "classifier" in options:
-        method = replace(method, classifier=_made("classifier", options, {**CLASSIFIERS, "votes": None}))
+        classifier = _made("classifier", options, {**CLASSIFIERS, "votes": None})
+        method = replace(method, classifier=_set_like(classifier, method.classifier, options))
     return method
+
+
+def _set_like(stage: Any, replaced: object, options: Mapping[str, str]) -> Any:
+    """The new stage, with the settings that the user gave to the one it replaces."""
+    given = [key for key in _SHARED_OPTIONS if key in options and hasattr(replaced, key)]
+    settings = {key: getattr(replaced, key) for key in given if hasattr(stage, key)}
+    return replace(stage, **settings) if settings else stage
 
 
 def _made(
