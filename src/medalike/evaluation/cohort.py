@@ -1,12 +1,10 @@
 """The images of one evaluation: what they show, and which of them must stay together."""
 
-import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image
 
 from medalike.arrays import Ints, Mask
 from medalike.errors import EvaluationError
@@ -58,18 +56,18 @@ def read_cohort(
     given_split = _column(database, images, protocol.split_column) if protocol.split_column else None
     ties = _column(database, images, protocol.group_column) if protocol.group_column else Findings.of([])
 
-    query = "SELECT id, public_id, pixel_hash, is_generic FROM images"
+    query = "SELECT id, public_id, pixel_hash FROM images"
     stored = {image: rest for image, *rest in database.execute(query)}
-    ids, hashes, is_generic = zip(*(stored[image] for image in images.tolist()), strict=True)
+    ids, hashes = zip(*(stored[image] for image in images.tolist()), strict=True)
     nameless = ~np.isin(images, database.column("SELECT image FROM owners"))
     # Where there is no patient id, the group column stands in for one.
     patients = _tied(group_of_each_image(database)[images], ties, nameless)
     notes = []
     if nameless.any():
         before = patients.max()
-        patients = _with_near_duplicates(
-            database, images, patients, nameless, ~np.array(is_generic, bool), on_progress
-        )
+        thumbnails = duplicates.stored_thumbnails(database, images, on_progress)
+        pairs = duplicates.near_duplicates(thumbnails, patients, nameless, on_progress)
+        patients = duplicates.joined(patients, pairs.ones, pairs.others)
         notes.append(
             f"Not patient-level: {nameless.sum():,} of {len(images):,} images have no patient id. They were "
             f"grouped with their near-duplicates ({before - patients.max():,} joins; the largest group has "
@@ -123,25 +121,3 @@ def _tied(groups: Ints, ties: Findings, among: Mask) -> Ints:
     rows, values = ties.rows[among[ties.rows]], ties.classes[among[ties.rows]]
     _, firsts, value_of = np.unique(values, return_index=True, return_inverse=True)
     return duplicates.joined(groups, rows, rows[firsts][value_of])
-
-
-def _with_near_duplicates(
-    database: Database,
-    images: Ints,
-    patients: Ints,
-    nameless: Mask,
-    telling: Mask,
-    on_progress: Callable[[Progress], object],
-) -> Ints:
-    signatures = np.zeros((len(images), duplicates.SIGNATURE_SIZE), np.float32)
-    for row in np.flatnonzero(telling).tolist():
-        jpeg = database.value("SELECT jpeg FROM previews WHERE image = ?", int(images[row]))
-        signatures[row] = duplicates.signature(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
-        on_progress(Progress("Reading previews", row + 1, len(images)))
-    loose = np.flatnonzero(nameless)
-    return duplicates.with_near_duplicates(
-        patients,
-        signatures,
-        loose,
-        lambda done: on_progress(Progress("Finding near-duplicates", done, len(loose))),
-    )

@@ -1,48 +1,15 @@
-"""One HTML file that needs no other, runs no script and makes no connection."""
+"""An evaluation's figures, charts and worst queries."""
 
-import io
-from base64 import b64encode
-from collections.abc import Callable
-from functools import cache
-from importlib.resources import files
-
-from jinja2 import Environment, StrictUndefined
-from PIL import Image
-
-from medalike.arrays import Picture
 from medalike.evaluation.records import Evaluation, LabelScores
-from medalike.imaging import shrink
-from medalike.reports import wording
 from medalike.reports.evaluation import charts, tables
-from medalike.reports.saving import MAKER
+from medalike.reports.pages import Preview, render
 
-_TILE = 200
 _LISTED_LABELS = 12
 
 
-def html_report(evaluation: Evaluation, preview: Callable[[str], Picture]) -> str:
-    """`preview` gives an image's picture by id, as `Archive.picture` does."""
-
-    @cache
-    def thumbnail(image_id: str) -> str:
-        jpeg = io.BytesIO()
-        Image.fromarray(shrink(preview(image_id), _TILE)).save(jpeg, "JPEG", quality=80)
-        return _address(jpeg.getvalue(), "jpeg")
-
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"svg": lambda content: _address(content, "svg+xml"), "commas": "{:,}".format}
-    folder = files(__package__)
-    return environment.from_string((folder / "page.html").read_text("utf-8")).render(
-        evaluation=evaluation,
-        maker=MAKER,
-        style=(folder / "page.css").read_text("utf-8"),
-        tables=tables,
-        charts=charts,
-        wording=wording,
-        thumbnail=thumbnail,
-        confusion=_confusion,
+def html_report(evaluation: Evaluation, preview: Preview) -> str:
+    return render(
+        "evaluation", preview, evaluation=evaluation, tables=tables, charts=charts, confusion=_confusion
     )
 
 
@@ -57,7 +24,3 @@ def _confusion(labels: list[LabelScores]) -> tuple[list[str], list[tuple[LabelSc
             names.append(heading)
             counts = [[*calls, count] for calls, count in zip(counts, column, strict=True)]
     return names, list(zip(listed, counts, strict=True))
-
-
-def _address(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{b64encode(content).decode()}"

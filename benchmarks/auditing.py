@@ -1,0 +1,217 @@
+"""Measures `audit` on planted faults, and prints each figure with its target.
+
+    uv run python benchmarks/auditing.py copies labels busi
+    uv run python benchmarks/auditing.py scale --work DIR
+
+`--work` keeps the archives for the next run. The large one takes minutes and 5 GB to make; large_archive.py
+says how it is filled. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import csv
+import io
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import altered_copies
+import imagehash
+import large_archive
+import numpy as np
+from diagnosis_sets import DATA, NAMES, rows_of
+from PIL import Image
+from speed import MEDALIKE, Report, run
+
+from medalike import Archive
+from medalike.evaluation import duplicates
+from medalike.imaging import PREVIEW_SIDE, shrink
+
+CHOSEN_ON = ("brain-mri-cheng", "breast-us-busi", "cxr-covid-cohen", "fundus-dr", "knee-xray-oa")
+"""The sets that chose medalike's thresholds and the hash's. The targets apply to the others."""
+ALTERATIONS = altered_copies.PROMISED + altered_copies.FURTHER
+COPIES_OF_A_KIND = 20
+ORIENTATIONS = (None, *Image.Transpose)
+
+
+class Planted:
+    """A set's pictures, then altered copies of some. No finder is told of patients or series."""
+
+    def __init__(self, name):
+        rows, random = rows_of(name), np.random.default_rng(1)
+        self.real = len(rows)
+        self.sources = random.permutation(len(rows))[: COPIES_OF_A_KIND * len(ALTERATIONS)]
+        self.kinds = np.arange(len(self.sources)) % len(ALTERATIONS)
+        marks = [row.get("near_dup_group") or number for number, row in enumerate(rows)]
+        self.origin = np.r_[np.arange(len(rows)), self.sources]
+        self.marked = np.unique(np.array(marks, str), return_inverse=True)[1][self.origin]
+        pictures = [Image.open(io.BytesIO(row["path"].read_bytes())) for row in rows]
+        pictures += [
+            ALTERATIONS[kind](pictures[source], random)
+            for source, kind in zip(self.sources, self.kinds, strict=True)
+        ]
+        thumbnails = np.array([duplicates.thumbnail(preview(picture)) for picture in pictures])
+        self.pairs = duplicates.near_duplicates(thumbnails, np.arange(len(pictures)))
+        small = [picture.convert("L").resize((32, 32), Image.Resampling.LANCZOS) for picture in pictures]
+        hashes = np.array([[perceptual_hash(each, how) for each in small] for how in ORIENTATIONS], np.uint64)
+        self.bits_apart = np.bitwise_count(hashes[:, :, None] ^ hashes[0])
+
+    def by_medalike(self):
+        return self.counts(*(side[self.pairs.are_copies] for side in self.pairs[:2]))
+
+    def by_hash(self, most_bits, orientations):
+        return self.counts(*np.nonzero(np.tril(self.bits_apart[:orientations].min(axis=0) <= most_bits, -1)))
+
+    def counts(self, ones, others):
+        """Pairs of images that end in one group, by what they are."""
+        groups = duplicates.joined(np.arange(len(self.origin)), ones, others)
+        found = groups[self.real :] == groups[self.sources]
+        counts = Counter({kind: int(found[self.kinds == n].sum()) for n, kind in enumerate(ALTERATIONS)})
+        # A copy repeats its source's wrong pairs, so only real images and stray copies are counted.
+        ones, others = np.nonzero(np.tril(groups[:, None] == groups, -1))
+        counted = np.r_[np.ones(self.real, bool), ~found]
+        unplanted = counted[ones] & counted[others]
+        is_marked = self.marked[ones] == self.marked[others]
+        counts.update(marked=int((unplanted & is_marked).sum()), wrong=int((unplanted & ~is_marked).sum()))
+        return counts + Counter(sets=1)
+
+
+def preview(picture):
+    Image.fromarray(shrink(np.asarray(picture), PREVIEW_SIDE)).save(jpeg := io.BytesIO(), "JPEG", quality=85)
+    return jpeg.getvalue()
+
+
+def perceptual_hash(picture, orientation):
+    return int(str(imagehash.phash(picture if orientation is None else picture.transpose(orientation))), 16)
+
+
+def recall(counts, kinds=altered_copies.PROMISED):
+    return 100 * sum(counts[kind] for kind in kinds) / (counts["sets"] * COPIES_OF_A_KIND * len(kinds))
+
+
+def precision(counts, marked_are_wrong=False):
+    """Pairs that the set marks as near-duplicates are neither planted nor known to be wrong."""
+    right = sum(counts[kind] for kind in altered_copies.PROMISED)
+    return 100 * right / max(1, right + counts["wrong"] + marked_are_wrong * counts["marked"])
+
+
+def copies(options, report):
+    planted = {name: Planted(name) for name in NAMES}
+
+    def total(names, find, *settings):
+        return sum((find(planted[name], *settings) for name in names), Counter())
+
+    finders = {"medalike": (Planted.by_medalike,)}
+    for title, orientations in (("pHash", 1), ("pHash of all 8 orientations", len(ORIENTATIONS))):
+        trials = {bits: total(CHOSEN_ON, Planted.by_hash, bits, orientations) for bits in range(0, 10, 2)}
+        bits = max(trials, key=lambda bits: min(recall(trials[bits]), precision(trials[bits])))
+        finders[f"{title}, within {bits} bits"] = (Planted.by_hash, bits, orientations)
+    held_out = [name for name in NAMES if name not in CHOSEN_ON]
+    for title, finder in finders.items():
+        counts, least = total(held_out, *finder), 95 if title == "medalike" else None
+        print(f"{title}: {counts['wrong']} wrong and {counts['marked']} marked pairs in the held-out sets")
+        report.line("  recall", recall(counts), "%", least=least)
+        report.line("  precision", precision(counts), "%", least=least)
+        report.line("  precision if marked pairs count as wrong", precision(counts, True), "%")
+        print("  recall of each:", ", ".join(f"{k.__name__} {recall(counts, [k]):.0f}" for k in ALTERATIONS))
+        counts = total(CHOSEN_ON, *finder)
+        figures = f"{recall(counts):.1f}, {precision(counts):.1f} and {precision(counts, True):.1f}"
+        print(f"  the three figures on the sets that chose the threshold: {figures}")
+
+
+def labels(options, report):
+    """Wrong labels are given to single images, and then to whole patients."""
+    rows = rows_of("brain-mri-cheng")
+    names, patients = sorted({row["label"] for row in rows}), np.array([row["group"] for row in rows])
+    for unit, units in (("images", np.arange(len(rows))), ("patients", patients)):
+        caught = []
+        for seed in range(options.seeds):
+            random, distinct = np.random.default_rng(seed), np.unique(units)
+            chosen = random.choice(distinct, round(0.05 * len(distinct)), replace=False)
+            shifts = {each: random.integers(1, len(names)) for each in chosen}
+            given = {
+                str(row["path"]): names[(names.index(row["label"]) + shifts.get(each, 0)) % len(names)]
+                for row, each in zip(rows, units, strict=True)
+            }
+            wrong = {str(row["path"]) for row in rows if given[str(row["path"])] != row["label"]}
+            doubts = relabelled_audit(indexed("brain-mri-cheng", options.work), given).doubts
+            flagged = {doubt.image.paths[0] for doubt in doubts[: len(rows) // 10]}
+            caught.append(100 * len(wrong & flagged) / len(wrong))
+            print(
+                f"  seed {seed}: {len(wrong & flagged)} of {len(wrong)} caught; {len(doubts)} flagged in all"
+            )
+        what = f"5% of {unit} mislabelled: share in the top 10% flagged"
+        report.line(what, np.mean(caught), "%", least=80 if unit == "images" else None)
+
+
+def relabelled_audit(folder, given):
+    with tempfile.TemporaryDirectory() as scratch:
+        with (table := Path(scratch, "labels.csv")).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("path", "label"), *given.items()])
+        with Archive.open(shutil.copytree(folder, Path(scratch, "archive"))) as archive:
+            archive.label(table)
+            return archive.audit()
+
+
+def busi(options, report):
+    folder = indexed("breast-us-busi", options.work)
+    print(run(MEDALIKE, "audit", "-a", folder).output, end="")
+    with Archive.open(folder) as archive:
+        found = archive.audit()
+    grouped = {image.paths[0] for group in found.duplicates + found.look_alikes for image in group.images}
+    marked = {str(row["path"]) for row in rows_of("breast-us-busi") if row["near_dup_group"]}
+    print(f"{len(grouped)} images are in groups, among them {len(grouped & marked)} of {len(marked)} marked")
+
+
+def scale(options, report):
+    folder = options.work / f"large-{options.images}"
+    if not folder.exists():
+        real = [indexed(name, options.work) for name in ("brain-mri-cheng", "breast-us-busi")]
+        large_archive.fill(folder, real, options.images)
+    with Archive.open(folder) as archive:
+        archive.prepare(for_files=False)  # as `index` and `label` leave it
+    with tempfile.TemporaryDirectory() as out:
+        outputs = "--json", "-o", Path(out, "audit.html"), "--csv", Path(out, "audit.csv")
+        before = sum(os.times()[2:4])
+        done = run(MEDALIKE, "audit", "-a", folder, "--split-column", "split", *outputs, watch_memory=True)
+        processor_seconds = sum(os.times()[2:4]) - before
+    report.line(f"audit of {options.images:,} images, with every output", done.seconds, "s", most=300)
+    report.line("  processor time", processor_seconds, "s", most=300)
+    report.line("  peak memory", done.peak_bytes / 1e9, "GB", most=4)
+    group_of = {
+        int(Path(image["paths"][0]).stem): number
+        for number, group in enumerate(json.loads(done.output)["duplicates"])
+        for image in group["images"]
+    }
+    planted = range(large_archive.COPY_EVERY, options.images, large_archive.COPY_EVERY)
+    found = [group_of.get(copy, -1) == group_of.get(copy - 1) for copy in planted]
+    report.line(f"  recall of its {len(planted):,} planted copies", 100 * np.mean(found), "%", least=95)
+
+
+def indexed(name, work):
+    with Archive.open(work / name, create=True) as archive:
+        if not archive.status().labelled:
+            archive.index(DATA / name / "images", labels=DATA / name / "labels.csv")
+    return work / name
+
+
+def main():
+    parts = {part.__name__: part for part in (copies, labels, busi, scale)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--work", type=Path, metavar="DIR", help="where to keep the archives")
+    parser.add_argument("--images", type=int, default=100_000, help="images in the large archive")
+    parser.add_argument("--seeds", type=int, default=3, help="draws of wrong labels; the mean counts")
+    options, report = parser.parse_args(), Report()
+    with tempfile.TemporaryDirectory() as scratch:
+        options.work = options.work or Path(scratch)
+        for name in options.parts:
+            parts[name](options, report)
+    sys.exit(report.missed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""`medalike audit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from medalike.cli import options
+
+if TYPE_CHECKING:
+    from medalike.audit.records import Audit
+
+
+def audit(
+    archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
+    split_column: Annotated[
+        str | None, Option(metavar="FIELD", help="Find patients and copies that cross this field's values.")
+    ] = None,
+    where: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Audit only these images.")] = None,
+    method: options.Method = None,
+    encoder: options.Encoder = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="OUT.html", help="Also write a report with pictures.")
+    ] = None,
+    table: Annotated[
+        Path | None, Option("--csv", metavar="OUT.csv", help="Also write every finding as a table.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find duplicates, leaks across a split, doubtful labels and outliers."""
+    from medalike import Archive
+    from medalike.cli import terminal
+    from medalike.reports import saving
+    from medalike.reports.audit.page import html_report
+    from medalike.reports.audit.table import FIRST_LINE, csv_report
+
+    if output:
+        saving.check_output(output, ".html")
+    if table:
+        saving.check_output(table, ".csv", mark=FIRST_LINE)
+    with Archive.open(archive) as opened:
+        with terminal.progress() as on_progress:
+            found = opened.audit(
+                split_column=split_column,
+                where=where,
+                method=method,
+                encoder=encoder,
+                on_progress=on_progress,
+            )
+        if as_json:
+            terminal.print_json(found)
+        else:
+            _show(found)
+        for note in found.notes:
+            terminal.tell(note, "yellow")
+        if table:
+            saving.save(table, csv_report(found))
+            terminal.tell(f"Wrote {table}.")
+        if output:
+            saving.save(output, html_report(found, opened.picture).encode())
+            terminal.tell(f"Wrote {output}.")
+    if not (output or table or as_json):
+        terminal.tell("To see the images, add -o OUT.html; for a list of them all, --csv OUT.csv.", "dim")
+
+
+def _show(found: "Audit") -> None:
+    from medalike.cli import terminal
+    from medalike.reports.audit import summary
+
+    terminal.show(f"{summary.scope(found)}.")
+    rows = [
+        [tally.name, "-" if tally.found is None else f"{tally.found:,}", tally.detail]
+        for tally in summary.tallies(found)
+    ]
+    terminal.show_table(["", "found", " "], rows, numeric=["found"])

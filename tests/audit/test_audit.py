@@ -1,0 +1,250 @@
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from archives import CANARIES, TINY, index, write_table
+from dicom_files import write_dicom
+from PIL import Image, ImageOps
+from synthetic_pictures import speckled
+
+from medalike import Archive, TableOptions
+from medalike.audit import inventory, outliers
+from medalike.errors import ArchiveError, AuditError
+
+SPLIT = TableOptions(keep=["split"])
+HEADINGS = ("path", "label", "split", "patient_id")
+
+
+def save(folder, **pictures):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, picture in pictures.items():
+        picture.save(folder / f"{name}.png")
+    return folder
+
+
+def stems(image):
+    return [Path(path).stem for path in image.paths]
+
+
+def named(groups):
+    return {" ".join(sorted(stem for image in g.images for stem in stems(image))): g.tie for g in groups}
+
+
+def audit(archive, **options):
+    return archive.audit(method=TINY, **options)
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    """The folder of an archive with one fault of each kind, whose images have since gone."""
+    root = tmp_path_factory.mktemp("faulty")
+    images = save(
+        root / "images",
+        **{name: speckled(seed) for seed, name in enumerate("abcdefg")},
+        c2=ImageOps.mirror(speckled(2)).resize((140, 140)),
+        d2=speckled(3, grain=50),
+        e2=speckled(4, grain=51),
+        blank=Image.new("L", (50, 50)),
+        blank2=Image.new("L", (50, 50)),
+    )
+    shutil.copy(images / "a.png", images / "a2.png")
+    speckled(1).save(images / "b2.png", compress_level=0)
+    write_dicom(images / "canary.dcm", **CANARIES)
+    rows = [
+        ("a", "=cyst()", "train", "CANARY1"),
+        ("a2", "<script>mass", "test", "CANARY1"),
+        ("b", "cyst", "train", "CANARY2"),
+        ("b2", "cyst", "Train", "CANARY2"),
+        ("c", "cyst", "train", "CANARY3"),
+        ("c2", "", "test", "CANARY4"),
+        ("d", "cyst", "train", "CANARY5"),
+        ("d2", "mass", "test", "CANARY6"),
+        ("e", "cyst", "test", "CANARY7"),
+        ("e2", "mass", "test", "CANARY7"),
+        ("f", "cyst", "train", "CANARY8"),
+        ("g", "mass", "test", "CANARY8"),
+    ]
+    table = write_table(root / "t.csv", HEADINGS, *((f"{name}.png", *rest) for name, *rest in rows))
+    with Archive.open(root / "archive", create=True) as archive:
+        index(archive, images, labels=table, table=SPLIT)
+    shutil.rmtree(images)
+    return root / "archive"
+
+
+@pytest.fixture(scope="module")
+def found(faulty):
+    with Archive.open(faulty) as archive:
+        return audit(archive, split_column="Split")
+
+
+def test_copies_are_told_apart_by_kind_and_blanks_are_none(found):
+    assert list(named(found.duplicates).items()) == [
+        ("a a2", "identical files"),
+        ("b b2", "identical pixels"),
+        ("c c2", "near-duplicates"),
+    ]
+
+
+def test_one_patients_images_are_not_reported_as_look_alikes(found):
+    assert named(found.look_alikes) == {"d d2": "look-alikes"}
+
+
+def test_each_leak_is_reported_once(found):
+    assert len(found.leaks) == 4
+    assert named(found.leaks) == {
+        "a a2": "identical files",
+        "c c2": "near-duplicates",
+        "d d2": "look-alikes",
+        "f g": "one patient",
+    }
+    assert found.leaks[0].images[0].splits == ["test", "train"]
+
+
+def test_a_missing_label_is_no_conflict(found):
+    assert named(found.conflicts) == {"a a2": "identical files", "d d2": "look-alikes"}
+    assert found.conflicts[0].images[0].labels == ["<script>mass", "=cyst()"]
+
+
+def test_checks_that_could_not_be_made_do_not_pass_as_clean(found):
+    assert (found.doubts, found.outliers, found.agreement) == (None, None, None)
+    assert sum("were not" in note for note in found.notes) == 2
+
+
+def test_where_narrows_the_audit(faulty):
+    with Archive.open(faulty) as archive:
+        narrowed = audit(archive, where=["label=cyst"])
+    assert (narrowed.images, narrowed.leaks) == (6, None)
+    assert named(narrowed.duplicates) == {"b b2": "identical pixels"}
+
+
+@pytest.mark.parametrize("cure", ["relabel", "delete"])
+def test_a_dispute_between_folders_ends_when_it_is_mended(archive, tmp_path, cure):
+    save(tmp_path / "in/cyst", a=speckled(0))
+    save(tmp_path / "in/mass", b=speckled(0))
+    index(archive, tmp_path / "in", labels_from_folders=True)
+    assert [group.images[0].labels for group in audit(archive).conflicts] == [["cyst", "mass"]]
+    if cure == "relabel":
+        archive.label(write_table(tmp_path / "t.csv", ("path", "label"), ("in/cyst/a.png", "cyst")))
+    else:
+        (tmp_path / "in/mass/b.png").unlink()
+        index(archive, tmp_path / "in")
+    after = audit(archive)
+    assert (after.conflicts, len(after.duplicates)) == ([], cure == "relabel")
+
+
+def test_a_copied_volume_is_one_finding_and_its_repeated_frames_are_none(archive, tmp_path):
+    frames = [np.asarray(speckled(seed)) for seed in (0, 0, 1, 2)]
+    write_dicom(tmp_path / "in/one.dcm", frames)
+    index(archive, tmp_path / "in")
+    assert audit(archive).duplicates == []
+    write_dicom(tmp_path / "in/other.dcm", np.asarray(speckled(9)))
+    shutil.copy(tmp_path / "in/one.dcm", tmp_path / "in/two.dcm")
+    index(archive, tmp_path / "in")
+    [group] = audit(archive).duplicates
+    assert named([group]) == {"one two": "identical files"}
+
+
+def test_real_series_hold_no_duplicates(archive, data):
+    index(archive, data / "dicom-series/images")
+    clean = audit(archive)
+    assert clean.images > 70
+    assert (clean.duplicates, clean.look_alikes) == ([], [])
+
+
+def lit(seed, side):
+    """A picture that is brighter towards the left, the right or the top."""
+    ramp = np.tile(np.linspace(0, 200, 192), (192, 1))
+    light = {"right": ramp, "left": ramp[:, ::-1], "top": ramp.T[::-1]}[side]
+    return Image.fromarray((light + 0.25 * np.asarray(speckled(seed))).clip(0, 255).astype(np.uint8))
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    """The folder of an archive whose labels say where the light is, save those of the patient `wrong`."""
+    root = tmp_path_factory.mktemp("taught")
+    cases = [(f"n{n}", side, side, f"P{n}") for n, side in enumerate(["left", "right"] * 30)]
+    cases += [(f"wrong{n}", "left", "right", "W") for n in range(12)]
+    cases += [("rare", "left", "rare", "R"), ("odd0", "top", "", "O"), ("odd1", "top", "", "O")]
+    save(root / "in", **{name: lit(seed, side) for seed, (name, side, *_) in enumerate(cases)})
+    rows = [(f"in/{name}.png", label, "", patient) for name, _, label, patient in cases]
+    with Archive.open(root / "archive", create=True) as archive:
+        index(archive, root / "in", labels=write_table(root / "t.csv", HEADINGS, *rows))
+    return root / "archive"
+
+
+def test_a_patients_own_labels_do_not_vouch_for_each_other(taught):
+    with Archive.open(taught) as archive:
+        checked = audit(archive)
+    assert {stems(doubt.image)[0] for doubt in checked.doubts} == {f"wrong{n}" for n in range(12)}
+    assert {(doubt.suggested, *doubt.closest.labels) for doubt in checked.doubts} == {("left", "left")}
+    assert (checked.labels_checked, checked.agreement) == (72, pytest.approx(60 / 72))
+    assert "Images whose label is too rare to check: 1." in checked.notes
+
+
+@pytest.mark.parametrize("suspects", [2000, 5])
+def test_strangers_are_outliers_though_they_resemble_each_other(taught, monkeypatch, suspects):
+    monkeypatch.setattr(outliers, "_FEWEST_SUSPECTS", suspects)
+    monkeypatch.setattr(outliers, "_TRIALS", 400 if suspects > 5 else 25)
+    with Archive.open(taught) as archive:
+        first, second, *others = audit(archive).outliers
+    assert {*stems(first.image), *stems(second.image)} == {"odd0", "odd1"}
+    assert len(others) <= 2
+
+
+def test_what_cannot_be_audited_is_refused(faulty, archive, monkeypatch):
+    with pytest.raises(ArchiveError, match="holds no images"):
+        audit(archive)
+    with Archive.open(faulty) as opened:
+        with pytest.raises(AuditError, match=r"field 'fold'; choose from .*split"):
+            audit(opened, split_column="fold")
+        with pytest.raises(AuditError, match="No stored image meets"):
+            audit(opened, where=["label=mass", "label!=mass"])
+        monkeypatch.setattr(inventory, "MOST_IMAGES", 5)
+        with pytest.raises(AuditError, match="at most 5 images"):
+            audit(opened)
+
+
+def test_every_output_tells_the_same_and_names_no_patient(medalike, faulty, tmp_path):
+    command = "audit", "-a", faulty, "--method", TINY, "--split-column", "split"
+    shown = medalike(*command, "-o", "a.html", "--csv", "a.csv")
+    printed = medalike(*command, "--json", "-o", "a.html", "--csv", "a.csv")
+    page, table = (tmp_path / "a.html").read_text("utf-8"), (tmp_path / "a.csv").read_text("utf-8-sig")
+    assert (shown.code, printed.code) == (0, 0)
+    assert "CANARY" not in shown.out + shown.err + printed.out + page + table
+    assert re.search(r"Leaks +4 ", shown.out)
+    assert len(json.loads(printed.out)["leaks"]) == 4
+    rows = list(csv.DictReader(table.splitlines()))
+    leaks = [(row["number"], Path(row["path"]).stem) for row in rows if row["finding"] == "leak"]
+    assert (len(leaks), leaks[:2]) == (8, [("1", "a"), ("1", "a2")])
+    assert "<script" not in page
+    assert "&lt;script&gt;mass" in page
+    assert page.count("<img") == page.count('src="data:image/jpeg') == 17
+
+
+def test_users_text_stays_text(medalike, archive, tmp_path):
+    save(tmp_path / "in", **{"a\udcff": speckled(0), "b": speckled(0).resize((150, 150))})
+    table = write_table(tmp_path / "t.csv", ("path", "label"), ("in/b.png", "=1+1"))
+    index(archive, tmp_path / "in", labels=table)
+    done = medalike("audit", "-a", "archive", "--method", TINY, "-o", "a.html", "--csv", "a.csv")
+    assert done.code == 0
+    assert b",'=1+1," in (tmp_path / "a.csv").read_bytes()
+
+
+def test_the_page_shows_doubts_and_outliers(medalike, taught, tmp_path):
+    assert medalike("audit", "-a", taught, "--method", TINY, "-o", "a.html", "--csv", "a.csv").code == 0
+    doubts, strangers = (
+        (tmp_path / "a.html").read_text("utf-8").split('id="doubts"')[1].split('id="outliers"')
+    )
+    assert (doubts.count("left?"), doubts.count("<img")) == (12, 24)
+    assert "odd0.png" in strangers
+    assert (tmp_path / "a.csv").read_text("utf-8").count("doubtful label") == 12
+
+
+def test_a_users_table_is_not_replaced(medalike, faulty, tmp_path):
+    table = write_table(tmp_path / "mine.csv", HEADINGS)
+    done = medalike("audit", "-a", faulty, "--method", TINY, "--csv", table)
+    assert (done.code, table.read_text().strip()) == (1, ",".join(HEADINGS))
