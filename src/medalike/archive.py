@@ -83,6 +83,7 @@ class Archive:
         encoder: PathLike | None = None,
         workers: int | None = None,
         retry_skipped: bool = False,
+        include_forgotten: bool = False,
         modality: str | Sequence[str] | None = None,
         since: date | str | None = None,
         until: date | str | None = None,
@@ -111,6 +112,7 @@ class Archive:
             encoder=_text(encoder),
             workers=workers,
             retry_skipped=retry_skipped,
+            include_forgotten=include_forgotten,
             on_progress=on_progress,
         )
         return index(self._database, plan)

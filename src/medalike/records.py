@@ -151,6 +151,8 @@ class IndexReport:
     """Indexed files that are no longer in these sources. They stay in the archive."""
     pruned: int = 0
     """Missing files that were dropped on request."""
+    forgotten: int = 0
+    """Files that were left out, since `forget` erased them or their patient."""
     complete: bool = True
     """False if a PACS did not give all that was asked of it."""
     messages: list[str] = field(default_factory=list)

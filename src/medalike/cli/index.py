@@ -39,6 +39,9 @@ def index(
         int | None, Option(metavar="N", min=1, help="Processes. By default one a core, up to 8.")
     ] = None,
     retry_skipped: Annotated[bool, Option("--retry-skipped", help="Read skipped files again.")] = False,
+    include_forgotten: Annotated[
+        bool, Option("--include-forgotten", help="Bring back what 'medalike forget' erased.")
+    ] = False,
     prune: Annotated[bool, Option("--prune", help="Drop the files that have left their sources.")] = False,
     modality: Annotated[
         list[str] | None, Option(metavar="CODE", help="From a PACS, only such series, as CT. Repeatable.")
@@ -106,6 +109,7 @@ def index(
                 encoder=encoder,
                 workers=workers,
                 retry_skipped=retry_skipped,
+                include_forgotten=include_forgotten,
                 modality=modality,
                 since=since,
                 until=until,
@@ -150,6 +154,8 @@ def _totals(report: "IndexReport") -> str:
         parts.append(f"{report.unchanged:,} unchanged.")
     if report.skipped:
         parts.append(f"{report.skipped:,} skipped: 'medalike status --skipped' says why.")
+    if report.forgotten:
+        parts.append(f"{report.forgotten:,} left out as forgotten.")
     if report.missing:
         parts.append(f"{report.missing:,} missing from the source, and kept in the archive.")
     if report.pruned:

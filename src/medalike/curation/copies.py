@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from medalike.records import ExportReport
-from medalike.store import Database, places
+from medalike.sources.addresses import is_url
+from medalike.store import Database
 
 FOLDER_NAME = "files"
 
@@ -56,9 +57,7 @@ class Copier:
             name = folder / f"{digest.hex()[:16]}{suffix}"
             if (self._folder / name).exists():
                 return name.as_posix(), ""
-            problem = (
-                "on a PACS" if places.is_url(source) else _copy(Path(source), self._folder / name, digest)
-            )
+            problem = "on a PACS" if is_url(source) else _copy(Path(source), self._folder / name, digest)
             if problem is None:
                 self._report.copied += 1
                 return name.as_posix(), ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from medalike.answering.choice import Choice, choose
@@ -9,12 +10,23 @@ from medalike.answering.fitted import fit_to_archive
 from medalike.answering.queries import stored_image
 from medalike.errors import ArchiveError, MethodError
 from medalike.labels import LabelReport, LabelTable, from_folders, join
-from medalike.store import Database
+from medalike.labels.labelling import Problem
+from medalike.store import Database, forgotten
 from medalike.store.labelling import StoredCatalogue, set_image_labels, store_labelling
+
+_OF_FORGOTTEN = Problem(
+    None,
+    "forgotten",
+    "Some images now belong to a patient who was forgotten: 'medalike forget' erases them, and so will "
+    "the next 'medalike index' unless it is given --include-forgotten.",
+)
 
 
 def label(database: Database, table: LabelTable, *, dry_run: bool) -> LabelReport:
     report = apply_table(database, table, dry_run=dry_run)
+    with database.reading():
+        if forgotten.returned_patients(database):
+            report = replace(report, problems=(*report.problems, _OF_FORGOTTEN))
     if not dry_run:
         with suppress(MethodError):  # an encoder that is out of reach is no reason to refuse labels
             refit(database, [choose(database, None, None)])

@@ -14,7 +14,7 @@ from medalike.labels import LabelTable
 from medalike.records import IndexReport, Progress
 from medalike.sources.addresses import check_viewer_template
 from medalike.sources.narrowing import Narrowing
-from medalike.store import Database, pacs
+from medalike.store import Database, erasure, pacs
 from medalike.store.spaces import add_space
 
 
@@ -30,6 +30,7 @@ class Plan:
     encoder: str | None
     workers: int | None
     retry_skipped: bool
+    include_forgotten: bool
     on_progress: Callable[[Progress], object]
 
 
@@ -74,6 +75,7 @@ def index(database: Database, plan: Plan) -> IndexReport:
             descriptors=spaces,
             workers=plan.workers,
             retry_skipped=plan.retry_skipped,
+            include_forgotten=plan.include_forgotten,
             on_progress=plan.on_progress,
         )
         report, shortfalls = run(database, job)
@@ -86,6 +88,8 @@ def index(database: Database, plan: Plan) -> IndexReport:
             if not shortfalls:
                 raise TableError(f"The images are indexed, but not labelled. {error}") from None
             report.messages.append(f"The images are not labelled. {error}")
+        finally:
+            report.messages += erasure.settle_after_index(database, include_forgotten=plan.include_forgotten)
         plan.on_progress(Progress("Fitting the search", 0, None))
         refit(database, choices)
     if shortfalls:

@@ -13,7 +13,7 @@ from medalike.indexing.workers import Workers, default_worker_count
 from medalike.records import IndexReport, Progress
 from medalike.sources import folders
 from medalike.sources.pacs import connect
-from medalike.store import Database, files, pacs, scans, succession
+from medalike.store import Database, erasure, files, forgotten, pacs, scans, succession
 from medalike.store.entries import Location, SkippedEntry
 
 _SCAN_REPORT_EVERY = 500
@@ -34,6 +34,7 @@ class Job:
     """By the space that each fills."""
     workers: int | None
     retry_skipped: bool
+    include_forgotten: bool
     prune: bool
     on_progress: Callable[[Progress], object]
 
@@ -53,6 +54,7 @@ class _Run:
         self._job = job
         self._report = IndexReport()
         self._labels: Counter[str] = Counter()
+        self._forgotten: list[str] = []
         self._incomplete = {scope: why for scope, why in job.selection.passed_over.items() if why}
         self._against_pruning = [f"the source {root} is gone; mount it" for root in job.selection.offline]
         with database.writing():
@@ -96,6 +98,8 @@ class _Run:
         shortfalls = [f"The PACS {scope} is incomplete: {why}." for scope, why in self._incomplete.items()]
         report.complete = not shortfalls
         with self._database.writing():
+            report.forgotten = len(self._forgotten)
+            report.messages += erasure.clear_places(self._database, self._forgotten)
             self._labels["overwritten"] = files.drop_overwritten(self._database) - self._kept_before
             if self._job.prune:
                 shortfalls += self._prune()
@@ -110,7 +114,7 @@ class _Run:
         location = Location(found.path, found.size, found.modified)
         self._scan.see(location, readable=not found.problem)
         if found.problem:
-            files.store_skipped(self._database, SkippedEntry(location, found.problem, may_pass=True))
+            self._store(SkippedEntry(location, found.problem, may_pass=True))
         if found.problem not in (None, folders.HIDDEN) and not self._against_pruning:
             self._against_pruning.append(f"{found.path} could not be read; check it and its permissions")
 
@@ -131,6 +135,9 @@ class _Run:
 
     def _store(self, entry: Entry) -> None:
         database = self._database
+        if not forgotten.admits(database, entry, include_forgotten=self._job.include_forgotten):
+            self._forgotten.append(entry.location.path)
+            return
         if isinstance(entry, SkippedEntry):
             files.store_skipped(database, entry)
             return

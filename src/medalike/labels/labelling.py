@@ -10,14 +10,14 @@ LABEL = "label"
 NOTES = "notes"
 PATIENT = "patient"
 
-ProblemKind = Literal["unmatched", "ambiguous", "conflicting", "damaged"]
+ProblemKind = Literal["unmatched", "ambiguous", "conflicting", "damaged", "forgotten"]
 
 
 class Problem(NamedTuple):
     """Why a row was not used, in whole or in part. The message never quotes a key."""
 
     line: int | None
-    """Counted from 1, as an editor or a spreadsheet shows it. None when labels come from folders."""
+    """Counted from 1, as an editor or a spreadsheet shows it. None if no one line is at fault."""
     kind: ProblemKind
     message: str
 

@@ -8,10 +8,10 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from medalike.errors import ArchiveError, QueryError
 from medalike.records import Erasure
+from medalike.sources.addresses import is_url
 from medalike.store import derived, extent, forgotten, identities, places, scans
 from medalike.store.database import Database
 from medalike.store.extent import AMONG, Extent, Target, among
@@ -21,6 +21,8 @@ from medalike.store.spaces import revise_spaces
 READER_WAIT_SECONDS = 60
 
 _SCRUB_OWED = "scrub owed"
+_STUDY_IN_URL = 4
+"""Steps up from .../studies/UID/series/UID/instances/UID."""
 _SUFFIX = re.compile(r"(\.[A-Za-z]+)+$")
 
 
@@ -41,23 +43,33 @@ def forget(database: Database, target: Target) -> Erasure:
     return report
 
 
-def settle_after_index(database: Database, *, include_forgotten: bool) -> int:
-    """Erases what only a label table showed to be a forgotten patient's, and counts those files."""
+def clear_places(database: Database, paths: list[str]) -> list[str]:
+    """Erases what `index` has noted of the places where it met forgotten files. Returns messages."""
+    sources, changes = scans.sources(database), database.value("SELECT total_changes()")
+    database.execute_many("DELETE FROM locations WHERE path = ?", [(os.fsencode(path),) for path in paths])
+    theirs = _delete_places(database, paths, sources)
+    if database.value("SELECT total_changes()") != changes:
+        forgotten.add(database, map(forgotten.place, theirs))
+        _owe_scrub(database)
+    return _of_dropped_sources(database, sources, paths)
+
+
+def settle_after_index(database: Database, *, include_forgotten: bool) -> list[str]:
+    """Erases what only a label table showed to be a forgotten patient's. Returns messages."""
+    messages = []
     with database.writing():
         returned = forgotten.returned_patients(database)
         if include_forgotten:
             forgotten.remove(database, (mark for marks in returned.values() for mark in marks))
-            returned = {}
-        found = extent.of_patients(database, set(returned))
-        count = len(_paths(database, found.files))
-        if found:
-            _delete(database, found)
-        for root in scans.sources(database):
-            if not places.is_url(root) and forgotten.bars_place(database, root):
-                database.execute("DELETE FROM sources WHERE root = ?", os.fsencode(root))
-                database.set(_SCRUB_OWED, "yes")
+        elif returned:
+            found = extent.of_patients(database, set(returned))
+            messages = [
+                f"Files that were erased, since a label table gives them to a forgotten patient: "
+                f"{len(found.files):,}. --include-forgotten brings them back.",
+                *_delete(database, found),
+            ]
     scrub(database)
-    return count
+    return messages
 
 
 def scrub(database: Database) -> bool:
@@ -146,8 +158,16 @@ def _delete(database: Database, found: Extent) -> list[str]:
     marks += [*_patient_marks(database, patients), *_study_marks(database, studies)]
     marks += map(forgotten.place, _delete_places(database, paths, sources))
     forgotten.add(database, marks)
+    _owe_scrub(database)
+    return _of_dropped_sources(database, sources, paths)
+
+
+def _owe_scrub(database: Database) -> None:
     revise_spaces(database)
     database.set(_SCRUB_OWED, "yes")
+
+
+def _of_dropped_sources(database: Database, sources: list[str], paths: list[str]) -> list[str]:
     dropped = set(sources) - set(scans.sources(database)) - set(paths)
     return [f"{root} held no other images, and is no longer a source." for root in sorted(dropped)]
 
@@ -216,10 +236,10 @@ def _delete_places(database: Database, paths: list[str], sources: list[str]) -> 
 
     Deletes the skipped files and sources that are such places, and returns those and the files' own.
     """
-    roots = {Path(root) for root in sources if not places.is_url(root)}
+    roots = set(sources)
     theirs: set[str] = set()
     for path in paths:
-        theirs.add(place := path if places.is_url(path) else _own_folder(database, Path(path), roots))
+        theirs.add(place := _own_folder(database, path, roots))
         if place == path and _SUFFIX.search(path):
             stem = os.fsencode(_SUFFIX.sub("", path))
             query = "SELECT path FROM locations WHERE path > ? AND path < ? AND +file IS NULL"
@@ -231,8 +251,16 @@ def _delete_places(database: Database, paths: list[str], sources: list[str]) -> 
     return theirs
 
 
-def _own_folder(database: Database, path: Path, roots: set[Path]) -> str:
-    """The highest folder of a source that now holds no image, or else the path itself."""
-    while not roots.isdisjoint(path.parents) and not places.holds_images(database, str(path.parent)):
-        path = path.parent
-    return str(path)
+def _own_folder(database: Database, path: str, roots: set[str]) -> str:
+    """The highest folder of a source, or at most the study in a PACS, that now holds no image."""
+    above = list(places.upwards(path))
+    top = (
+        _STUDY_IN_URL
+        if is_url(path)
+        else max((n for n, each in enumerate(above) if each in roots), default=0)
+    )
+    for folder in above[1 : top + 1]:
+        if places.holds_images(database, folder):
+            break
+        path = folder
+    return path

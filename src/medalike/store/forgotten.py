@@ -7,7 +7,6 @@ import hmac
 import json
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from medalike.store import identities, places
 from medalike.store.database import Database
@@ -59,7 +58,7 @@ def admits(database: Database, entry: FileEntry | SkippedEntry, *, include_forgo
         return True
     path = entry.location.path
     if include_forgotten:
-        remove(database, map(place, [path, *map(str, Path(path).parents)]))
+        remove(database, map(place, places.upwards(path)))
     if isinstance(entry, SkippedEntry):
         return not bars_place(database, path)
     if include_forgotten:
@@ -73,7 +72,7 @@ def bars_place(database: Database, path: str) -> bool:
     """A path may be a name. It is kept out until an image of someone else's is indexed there."""
     return any(
         holds(database, [place(each)]) and not places.holds_images(database, each)
-        for each in [path, *map(str, Path(path).parents)]
+        for each in places.upwards(path)
     )
 
 

@@ -1,7 +1,9 @@
 """Paths as the archive stores them: as bytes, in which a folder's contents are one range."""
 
 import os
+from collections.abc import Iterator
 
+from medalike.sources.addresses import is_url
 from medalike.store.database import Database
 
 
@@ -17,6 +19,8 @@ def holds_images(database: Database, path: str) -> bool:
     return bool(database.value(query, os.fsencode(path)))
 
 
-def is_url(path: str) -> bool:
-    """Files and folders are stored by their absolute paths, and what a PACS holds by its address."""
-    return not os.path.isabs(path)  # noqa: PTH117
+def upwards(path: str) -> Iterator[str]:
+    """The path, then each folder above it. A URL has folders too, such as its series' and its study's."""
+    while path:
+        yield path
+        path = path.rpartition("/" if is_url(path) else os.sep)[0]

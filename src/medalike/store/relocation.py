@@ -10,6 +10,7 @@ from typing import Literal
 from medalike.errors import SourceError
 from medalike.records import Progress, Relocation
 from medalike.sources import folders
+from medalike.sources.addresses import is_url
 from medalike.store import places, scans
 from medalike.store.database import Database
 
@@ -25,7 +26,7 @@ def relocate(
     dry_run: bool,
     on_progress: Callable[[Progress], object],
 ) -> Relocation:
-    if "://" in old or "://" in new:
+    if is_url(old) or is_url(new):
         raise SourceError("Only files and folders can be relocated; index a PACS under its new address.")
     with database.sole_writer():
         with database.reading():
@@ -118,7 +119,7 @@ def _move(database: Database, old: Path, new: Path) -> None:
         "size = excluded.size, modified = excluded.modified, file = excluded.file, "
         "skipped = excluded.skipped WHERE file IS NULL"
     )
-    roots = [Path(root) for root in scans.sources(database) if not places.is_url(root)]
+    roots = [Path(root) for root in scans.sources(database) if not is_url(root)]
     moved = [
         root
         for root in roots

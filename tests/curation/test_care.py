@@ -1,0 +1,88 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from archives import TINY, index
+
+from medalike import Archive
+from medalike.errors import OutputError
+
+
+def connect(folder):
+    return closing(sqlite3.connect(folder / "archive.sqlite", isolation_level=None))
+
+
+def test_a_backup_of_a_live_archive_holds_what_was_committed(clinic_copy, tmp_path):
+    with connect(clinic_copy) as writer, Archive.open(clinic_copy) as archive:
+        writer.execute("UPDATE labels SET value = 'committed' WHERE value = 'cyst'")
+        writer.execute("BEGIN")
+        writer.execute("UPDATE labels SET value = 'under way' WHERE value = 'mass'")
+        archive.backup(backup := tmp_path / "what? 100%")
+    assert [(p.name, p.stat().st_mode & 0o777) for p in backup.iterdir()] == [("archive.sqlite", 0o600)]
+    with Archive.open(backup) as restored, connect(backup) as connection:
+        assert restored.status().labels == {"committed": 12, "mass": 12}
+        assert restored.check().problems == []
+        assert restored.forget(patient="P1", dry_run=True).images == 2
+        assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+def test_a_backup_replaces_nothing_but_an_unfinished_one(clinic_copy, tmp_path, medalike):
+    (tmp_path / "backup").mkdir()
+    (tmp_path / "backup/archive.sqlite.part").write_text("cut short")
+    assert medalike("backup", "-a", clinic_copy, "backup").code == 0
+    with Archive.open(clinic_copy) as archive:
+        for place in ("backup", "copy/inside", "backup/archive.sqlite"):
+            with pytest.raises(OutputError):
+                archive.backup(tmp_path / place)
+
+
+def test_check_rebuilds_what_is_in_use_and_clears_the_rest(clinic_copy, clinic):
+    with Archive.open(clinic_copy) as archive:
+        index(archive, clinic.images / "photo.png")
+        before = archive.search(clinic.stranger)
+        for path in clinic_copy.glob("derived/*/features-*"):
+            path.write_bytes(path.read_bytes()[:200].ljust(path.stat().st_size, b"\0"))
+        report = archive.check()
+        assert (report.problems, report.rebuilt, report.images) == ([], ["encoder"], 26)
+        assert len(list(clinic_copy.glob("derived/*"))) == 1
+        assert archive.search(clinic.stranger) == before
+        assert archive.check(method=TINY).rebuilt == ["encoder", TINY]
+
+
+def test_check_spares_the_users_files_behind_a_link(archive, tmp_path):
+    (tmp_path / "disk/key").mkdir(parents=True)
+    for name in ("results.npy", "features-0123456789abcdef.npy"):
+        (tmp_path / "disk/key" / name).touch()
+    (tmp_path / "archive/derived").symlink_to(tmp_path / "disk")
+    archive.check()
+    assert [path.name for path in (tmp_path / "disk/key").iterdir()] == ["results.npy"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "problem"),
+    [
+        ("UPDATE previews SET jpeg = substr(jpeg, 1, 450) WHERE image = 3", "Damaged previews: 1."),
+        ("DELETE FROM previews WHERE image = 3", "Images without a preview: 1."),
+        ("UPDATE vectors SET vector = x'00' WHERE image = 3", "Damaged vectors: 1."),
+        ("DELETE FROM patches WHERE id = 3", "Vectors without their patches: 1."),
+        ("UPDATE images SET frame = 4 WHERE id = 3", "Images whose id does not follow from their file: 1."),
+        ("DELETE FROM series WHERE id = 1", "Rows that refer to a row that is gone: 1."),
+        ("UPDATE labels SET target = 999 WHERE rowid = 1", "Labels of something that is gone: 1."),
+    ],
+)
+def test_check_finds_damaged_rows(clinic_copy, medalike, damage, problem):
+    with connect(clinic_copy) as connection:
+        connection.execute(damage)
+    result = medalike("check", "-a", clinic_copy)
+    assert (result.code, result.out, "restore a backup" in result.err) == (1, f"{problem}\n", True)
+
+
+def test_check_finds_a_damaged_page(clinic_copy, medalike):
+    with connect(clinic_copy) as connection:
+        [(page,)] = connection.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'images_by_pixels'")
+        [(size,)] = connection.execute("PRAGMA page_size")
+    with (clinic_copy / "archive.sqlite").open("r+b") as file:
+        file.seek(page * size - 200)
+        file.write(bytes(200))
+    result = medalike("check", "-a", clinic_copy)
+    assert (result.code, "restore a backup" in result.err) == (1, True)

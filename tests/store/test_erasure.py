@@ -1,0 +1,349 @@
+"""After `forget`, the bytes of every file in the archive are searched for what it held of the patient."""
+
+import io
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from archives import ENVIRONMENT, TINY, index, write_png, write_table
+from dicom_files import phantom, write_dicom
+from PIL import Image
+
+from medalike import Archive
+from medalike.answering import fitted
+from medalike.errors import ArchiveError, QueryError
+from medalike.store import erasure
+
+WORDS = [b"Quixley", b"zebrafever", b"wombat", b"axolotl", b"narwhal", b"1.9.8877"]
+
+
+def scan(path, seed, patient="JANE", study="1.9.8877", **more):
+    uids = {"StudyInstanceUID": study, "SeriesInstanceUID": f"{study}.1"}
+    return write_dicom(path, phantom(seed), PatientID=patient, **uids | more)
+
+
+def stored(archive):
+    return sorted(Path(entry.case.path).name for entry in archive.cohort().entries)
+
+
+def traces(folder):
+    """A piece of each hash, vector, patch code and preview that the archive holds."""
+    columns = {
+        "files": "digest",
+        "images": "pixel_hash, CAST(public_id AS BLOB)",
+        "patients": "key",
+        "studies": "accession",
+        "vectors": "substr(vector, 65, 32)",
+        "patches": "substr(code, 257, 32)",
+        "previews": "substr(jpeg, -64, 32)",
+    }
+    with closing(sqlite3.connect(folder / "archive.sqlite")) as connection:
+        rows = [
+            row for table, of in columns.items() for row in connection.execute(f"SELECT {of} FROM {table}")
+        ]
+    return {cell for row in rows for cell in row if cell}
+
+
+def found_in(folder, needles):
+    # In another process, since closing a file here would drop this one's SQLite locks on it.
+    contents = subprocess.check_output(["find", folder, "-type", "f", "-exec", "cat", "{}", "+"])
+    return {needle for needle in needles if needle in contents}
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """Eight patients, then Jane Quixley: in a folder of her own, among others' files, and overwritten."""
+    root = tmp_path_factory.mktemp("ward")
+    images, rows = root / "images", [("path", "label", "notes", "patient_id")]
+    for n in range(8):
+        scan(images / f"p{n}.dcm", n, f"P{n}", f"1.2.{n}")
+        rows.append((f"images/p{n}.dcm", "mass" if n % 2 else "cyst", "ordinary", ""))
+    with Archive.open(root / "archive", create=True) as archive:
+        index(archive, images, labels=write_table(root / "others.csv", *rows))
+        others = traces(root / "archive")
+        for n in range(2):
+            scan(images / f"Quixley/{n}.dcm", 20 + n, AccessionNumber="A77", SeriesDescription="axolotl")
+        (images / "Quixley/letter.txt").write_text("Dear colleague")
+        (images / "Quixley-photo.txt").write_text("A caption")
+        shutil.copy(images / "Quixley/0.dcm", images / "Quixley-copy.dcm")
+        scan(images / "Quixley-anonymised.dcm", 21, None, "1.7")
+        write_png(images / "Quixley-photo.png", 30)
+        hers = [("Quixley", "zebrafever", "wombat", ""), ("Quixley-photo.png", "zebrafever", "narwhal", "")]
+        index(archive, images, images / "Quixley", labels=write_table(root / "hers.csv", rows[0], *hers))
+        write_png(images / "Quixley-photo.png", 31)
+        table = write_table(root / "again.csv", ("path", "patient_id"), ("Quixley-photo.png", "JANE"))
+        index(archive, images, labels=table)
+        archive.search(text="wombat", method=TINY)
+        archive.cohort()
+    [features] = (root / "archive").glob("derived/*/features-*")
+    for name in ("old-method/features-0.npy", f"{features.parent.name}/{features.stem}.0a1b2c3d.part"):
+        (path := root / "archive/derived" / name).parent.mkdir(exist_ok=True)
+        shutil.copy(features, path)
+    hers = traces(root / "archive") - others | {*WORDS, np.load(features)[-1].tobytes()}
+    assert len(hers) > 30
+    assert found_in(root / "archive", hers) == hers
+    return SimpleNamespace(folder=root / "archive", images=images, hers=hers, others=others)
+
+
+@pytest.fixture
+def ward(original, tmp_path):
+    return SimpleNamespace(**vars(original) | {"folder": shutil.copytree(original.folder, tmp_path / "ward")})
+
+
+OTHERS = [f"p{n}.dcm" for n in range(8)]
+
+
+def test_no_byte_of_the_patient_is_left_and_no_one_else_is_touched(ward):
+    sources = {path: path.read_bytes() for path in ward.images.rglob("*.*")}
+    with Archive.open(ward.folder) as archive:
+        plan = archive.forget(patient="JANE", dry_run=True)
+        assert found_in(ward.folder, ward.hers) == ward.hers
+        report = archive.forget(patient="JANE")
+        assert not found_in(ward.folder, ward.hers)
+        assert (report.images, report.files) == (plan.images, plan.files)
+        assert report.files == sorted(str(p) for p in sources if "Quixley" in str(p) and p.suffix != ".txt")
+        assert stored(archive) == OTHERS
+        assert archive.search(ward.images / "p0.dcm", method=TINY).hits
+        assert archive.check().problems == []
+    assert not found_in(ward.folder, ward.hers)
+    assert traces(ward.folder) == ward.others
+    assert sources == {path: path.read_bytes() for path in ward.images.rglob("*.*")}
+
+
+def test_the_encoders_patches_and_features_go_too(clinic_copy):
+    before = traces(clinic_copy)
+    [features] = clinic_copy.glob("derived/*/features-*")
+    row = np.load(features)[0].tobytes()
+    with Archive.open(clinic_copy) as archive:
+        archive.forget(patient="CANARYID7")
+        gone = before - traces(clinic_copy)
+        archive.search(text="cyst")
+    assert len(gone) == 8
+    assert not found_in(clinic_copy, {*gone, row, b"canary.dcm"})
+
+
+def test_an_open_archive_stops_answering_from_memory(ward):
+    with Archive.open(ward.folder) as serving:
+        her = serving.search(text="wombat", method=TINY).hits[0]
+        assert len(stored(serving)) == 12
+        with Archive.open(ward.folder) as other:
+            other.forget(patient="JANE")
+        assert not found_in(ward.folder, ward.hers)
+        assert stored(serving) == OTHERS
+        assert serving.search(text="wombat", method=TINY).hits == []
+        with pytest.raises(QueryError):
+            serving.picture(her.id)
+        assert not found_in(ward.folder, ward.hers)
+
+
+def test_a_search_that_began_earlier_leaves_no_stale_files(ward, monkeypatch):
+    began, cleared, clear, project = (
+        threading.Event(),
+        threading.Event(),
+        erasure.derived.clear,
+        fitted.project,
+    )
+    shutil.rmtree(ward.folder / "derived")
+
+    def project_late(*arguments):
+        began.set()
+        assert cleared.wait(60)
+        return project(*arguments)
+
+    monkeypatch.setattr(fitted, "project", project_late)
+    monkeypatch.setattr(erasure.derived, "clear", lambda folder: (clear(folder), cleared.set()))
+    with Archive.open(ward.folder) as serving, Archive.open(ward.folder) as archive:
+        answers = []
+        search = threading.Thread(target=lambda: answers.append(serving.search(text="wombat", method=TINY)))
+        search.start()
+        assert began.wait(60)
+        archive.forget(patient="JANE")
+        search.join()
+        assert answers[0].hits
+        assert not found_in(ward.folder, ward.hers)
+
+
+def test_a_reader_that_will_not_let_go_is_reported_and_check_finishes(ward, monkeypatch):
+    monkeypatch.setattr(erasure, "READER_WAIT_SECONDS", 0.05)
+    with Archive.open(ward.folder) as reader, Archive.open(ward.folder) as archive:
+        with reader.scan_cohort(), pytest.raises(ArchiveError, match="unfinished"):
+            archive.forget(patient="JANE")
+        assert stored(archive) == OTHERS
+        assert "erasure" in archive.check().messages[0]
+        assert not found_in(ward.folder, ward.hers)
+
+
+KILLED_AT_EACH_STATEMENT = """
+import os, shutil, sys
+from medalike import Archive
+from medalike.store import Database, erasure
+
+def die_at(count):
+    execute = Database.execute
+    def counted(database, sql, *parameters):
+        nonlocal count
+        if sql.startswith(("DELETE FROM files", "DELETE FROM settings", "UPDATE", "VACUUM", "PRAGMA")):
+            count -= 1
+            if count < 0:
+                os._exit(9)
+        return execute(database, sql, *parameters)
+    Database.execute = counted
+
+for count in range(100):
+    folder = shutil.copytree(sys.argv[1], f"{sys.argv[2]}/{count}")
+    if not os.fork():
+        die_at(count)
+        Archive.open(folder).forget(patient="JANE")
+        os._exit(0)
+    if not os.wait()[1]:
+        break
+"""
+
+
+def test_a_run_that_was_killed_is_finished_by_the_next(original, tmp_path):
+    command = [sys.executable, "-c", KILLED_AT_EACH_STATEMENT, original.folder, tmp_path]
+    subprocess.run(command, env=ENVIRONMENT, check=True)
+    states = set()
+    for folder in tmp_path.iterdir():
+        was_left = bool(found_in(folder, original.hers))
+        with Archive.open(folder) as archive:
+            states.add((was_left, archive.forget(patient="JANE").already_forgotten))
+            assert not found_in(folder, original.hers)
+            assert stored(archive) == OTHERS
+    assert states == {(True, False), (True, True), (False, True)}
+
+
+def test_a_later_index_keeps_them_out_unless_asked(ward, tmp_path):
+    new = tmp_path / "new"
+    scan(new / "Quixley-new-study.dcm", 40, study="1.9.8877.5")
+    scan(new / "Quixley-other-pseudonym.dcm", 41, "X9")
+    Image.open(ward.images / "Quixley-photo.png").save(new / "Quixley-resaved.bmp")
+    write_png(new / "Quixley-new-photo.png", 42)
+    scan(new / "Quixley J/0.dcm", 45, study="1.9.5")
+    (new / "Quixley J/letter.txt").write_text("Dear colleague")
+    scan(new / "stranger.dcm", 43, "P9", "1.2.9")
+    rows = ("path", "patient_id", "notes"), ("new/Quixley-new-photo.png", "JANE", "wombat")
+    sources = ward.images, ward.images / "Quixley", new
+    with Archive.open(ward.folder) as archive:
+        archive.forget(patient="JANE")
+        report = index(archive, *sources, labels=write_table(tmp_path / "new.csv", *rows))
+        assert (report.forgotten, "forgotten patient: 1." in report.messages[-1]) == (11, True)
+        assert stored(archive) == [*OTHERS, "stranger.dcm"]
+        assert not found_in(ward.folder, ward.hers)
+        assert index(archive, *sources, include_forgotten=True).forgotten == 0
+        scan(new / "later.dcm", 44, study="1.9.6")
+        assert index(archive, *sources).forgotten == 0
+        assert len(stored(archive)) == 19
+
+
+def test_label_warns_of_a_forgotten_patient(ward, tmp_path):
+    with Archive.open(ward.folder) as archive:
+        archive.forget(patient="JANE")
+        report = archive.label(write_table(tmp_path / "t.csv", ("path", "patient_id"), ("p1.dcm", "JANE")))
+        assert [problem.kind for problem in report.problems] == ["forgotten"]
+        assert archive.forget(patient="JANE").files == [str(ward.images / "p1.dcm")]
+
+
+def test_a_study_or_an_image_goes_alone(archive, tmp_path):
+    for n, study in enumerate(["1.1", "1.1", "1.2", "1.2"]):
+        scan(tmp_path / f"in/{n}.dcm", n, study=study)
+    index(
+        archive,
+        tmp_path / "in",
+        labels=write_table(tmp_path / "t.csv", ("patient_id", "label"), ("JANE", "x")),
+    )
+    archive.forget(study="1.1")
+    image = archive.cohort().entries[0].case.id
+    archive.forget(image=image.upper())
+    assert archive.forget(image=image).already_forgotten
+    scan(tmp_path / "in/4.dcm", 4, study="1.1")
+    scan(tmp_path / "in/5.dcm", 5, study="1.2")
+    assert index(archive).forgotten == 4
+    assert stored(archive) == ["3.dcm", "5.dcm"]
+    assert archive.cohort(where="label=x").total == 2
+
+
+def test_ambiguous_ids_are_refused_and_namesakes_stay(archive, tmp_path):
+    for n, issuer in enumerate(["North", "South", None]):
+        scan(tmp_path / f"in/{issuer}.dcm", n, IssuerOfPatientID=issuer)
+    scan(tmp_path / "in/same-uid.dcm", 5, "OTHER")
+    index(archive, tmp_path / "in")
+    with pytest.raises(QueryError, match="3 issuers") as refusal:
+        archive.forget(patient="JANE")
+    assert "JANE" not in str(refusal.value)
+    with pytest.raises(QueryError, match="--patient"):
+        archive.forget(study="1.9.8877")
+    assert "another issuer" in archive.forget(patient="JANE", issuer="North").messages[0]
+    archive.forget(study="1.9.8877", patient="OTHER")
+    for n, issuer in enumerate(["North", "South", None]):
+        scan(tmp_path / f"in/{issuer}-2.dcm", 10 + n, IssuerOfPatientID=issuer)
+    index(archive)
+    assert stored(archive) == ["None-2.dcm", "None.dcm", "South-2.dcm", "South.dcm"]
+
+
+def test_blank_pictures_take_no_one_else_along(archive, tmp_path):
+    blank = np.zeros((64, 64), np.uint16)
+    for name in "ab":
+        write_dicom(tmp_path / f"in/{name}.dcm", blank, PatientID=name)
+    index(archive, tmp_path / "in")
+    archive.forget(image=archive.cohort().entries[0].case.id)
+    write_dicom(tmp_path / "in/c.dcm", blank, PatientID="c")
+    assert index(archive).forgotten == 1
+    assert stored(archive) == ["b.dcm", "c.dcm"]
+
+
+def test_a_copy_under_another_id_goes_and_that_ids_other_files_are_named(archive, tmp_path):
+    scan(tmp_path / "in/hers.dcm", 1)
+    scan(tmp_path / "in/misfiled.dcm", 1, "BOB", "1.3")
+    his = scan(tmp_path / "in/his.dcm", 2, "BOB", "1.3")
+    index(archive, tmp_path / "in")
+    report = archive.forget(patient="JANE")
+    assert stored(archive) == ["his.dcm"]
+    assert str(his) in report.messages[-1]
+
+
+def test_a_pseudonym_from_a_table_reaches_the_id_in_the_header(archive, tmp_path):
+    scan(tmp_path / "in/a.dcm", 1)
+    scan(tmp_path / "in/b.dcm", 2)
+    index(
+        archive,
+        tmp_path / "in",
+        labels=write_table(tmp_path / "t.csv", ("path", "patient_id"), ("a.dcm", "S1")),
+    )
+    assert "no longer a source" in archive.forget(patient="S1").messages[-1]
+    assert traces(tmp_path / "archive") == set()
+    scan(tmp_path / "in/c.dcm", 3, study="1.4")
+    assert index(archive, tmp_path / "in").forgotten == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["--patient", "JANE"], 1, "--yes"),
+        (["--patient", "jane", "--yes"], 1, "No stored patient"),
+        (["--patient", " ", "--yes"], 1, "blank"),
+        (["--study", "1.9.8877", "--issuer", "X", "--yes"], 1, "--patient"),
+        (["--patient", "JANE", "--image", "0" * 16], 2, "one of"),
+        ([], 2, "one of"),
+        (["--patient", "JANE", "--dry-run", "--yes"], 0, "would erase 5 images from 5 source files"),
+    ],
+)
+def test_the_command_erases_nothing(ward, medalike, arguments, code, words):
+    result = medalike("forget", "-a", ward.folder, *arguments)
+    assert (result.code, words in result.err, "JANE" in result.err.upper()) == (code, True, False)
+    assert traces(ward.folder) > ward.others
+
+
+@pytest.mark.parametrize(("typed", "code"), [("y\n", 0), ("\n", 1)])
+def test_the_command_asks_at_a_terminal(ward, medalike, monkeypatch, typed, code):
+    monkeypatch.setattr(sys, "stdin", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})(typed))
+    result = medalike("forget", "-a", ward.folder, "--patient", "JANE")
+    assert (result.code, len(result.out.strip().splitlines())) == (code, 5)
+    assert (traces(ward.folder) == ward.others) == (code == 0)
