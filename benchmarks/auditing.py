@@ -46,6 +46,7 @@ class Planted:
         self.sources = random.permutation(len(rows))[: COPIES_OF_A_KIND * len(ALTERATIONS)]
         self.kinds = np.arange(len(self.sources)) % len(ALTERATIONS)
         marks = [row.get("near_dup_group") or number for number, row in enumerate(rows)]
+        self.patients = [row["patient_id"] for row in rows]
         self.origin = np.r_[np.arange(len(rows)), self.sources]
         self.marked = np.unique(np.array(marks, str), return_inverse=True)[1][self.origin]
         pictures = [Image.open(io.BytesIO(row["path"].read_bytes())) for row in rows]
@@ -61,6 +62,14 @@ class Planted:
 
     def by_medalike(self):
         return self.counts(*(side[self.pairs.are_copies] for side in self.pairs[:2]))
+
+    def look_alike_strangers(self):
+        """Unmarked pairs of real images, with two patient ids, that `evaluate` and `audit` would tie."""
+        ids = self.patients
+        return sum(
+            max(one, other) < self.real and ids[one] != ids[other] and self.marked[one] != self.marked[other]
+            for one, other, _ in zip(*self.pairs, strict=True)
+        )
 
     def by_hash(self, most_bits, orientations):
         return self.counts(*np.nonzero(np.tril(self.bits_apart[:orientations].min(axis=0) <= most_bits, -1)))
@@ -120,6 +129,9 @@ def copies(options, report):
         counts = total(CHOSEN_ON, *finder)
         figures = f"{recall(counts):.1f}, {precision(counts):.1f} and {precision(counts, True):.1f}"
         print(f"  the three figures on the sets that chose the threshold: {figures}")
+    named = {name: each for name, each in planted.items() if all(each.patients)}
+    print(f"Look-alike pairs of two patients, among {sum(each.real for each in named.values()):,} images:")
+    print("  " + ", ".join(f"{name} {each.look_alike_strangers()}" for name, each in named.items()))
 
 
 def labels(options, report):

@@ -121,19 +121,22 @@ def test_where_narrows_the_audit(faulty):
     assert named(narrowed.duplicates) == {"b b2": "identical pixels"}
 
 
-@pytest.mark.parametrize("cure", ["relabel", "delete"])
+@pytest.mark.parametrize("cure", ["table", "by hand", "delete"])
 def test_a_dispute_between_folders_ends_when_it_is_mended(archive, tmp_path, cure):
     save(tmp_path / "in/cyst", a=speckled(0))
     save(tmp_path / "in/mass", b=speckled(0))
     index(archive, tmp_path / "in", labels_from_folders=True)
-    assert [group.images[0].labels for group in audit(archive).conflicts] == [["cyst", "mass"]]
-    if cure == "relabel":
+    [conflict] = audit(archive).conflicts
+    assert conflict.images[0].labels == ["cyst", "mass"]
+    if cure == "by hand":
+        archive.set_labels(conflict.images[0].id, "cyst", method=TINY)
+    elif cure == "table":
         archive.label(write_table(tmp_path / "t.csv", ("path", "label"), ("in/cyst/a.png", "cyst")))
     else:
         (tmp_path / "in/mass/b.png").unlink()
         index(archive, tmp_path / "in")
     after = audit(archive)
-    assert (after.conflicts, len(after.duplicates)) == ([], cure == "relabel")
+    assert (after.conflicts, len(after.duplicates)) == ([], cure != "delete")
 
 
 def test_a_copied_volume_is_one_finding_and_its_repeated_frames_are_none(archive, tmp_path):
@@ -185,6 +188,16 @@ def test_a_patients_own_labels_do_not_vouch_for_each_other(taught):
     assert "Images whose label is too rare to check: 1." in checked.notes
 
 
+def test_without_ids_copies_do_not_vouch_for_each_other(archive, tmp_path):
+    for seed in range(20):
+        side = ["left", "right"][seed % 2]
+        save(tmp_path / "in" / side, **{f"n{seed}": lit(seed, side)})
+    save(tmp_path / "in/right", **{f"copy{n}": lit(99, "left").resize((150 + n, 150)) for n in range(20)})
+    index(archive, tmp_path / "in", labels_from_folders=True)
+    doubted = {stems(doubt.image)[0] for doubt in audit(archive).doubts}
+    assert doubted >= {f"copy{n}" for n in range(20)}
+
+
 @pytest.mark.parametrize("suspects", [2000, 5])
 def test_strangers_are_outliers_though_they_resemble_each_other(taught, monkeypatch, suspects):
     monkeypatch.setattr(outliers, "_FEWEST_SUSPECTS", suspects)
@@ -221,6 +234,7 @@ def test_every_output_tells_the_same_and_names_no_patient(medalike, faulty, tmp_
     leaks = [(row["number"], Path(row["path"]).stem) for row in rows if row["finding"] == "leak"]
     assert (len(leaks), leaks[:2]) == (8, [("1", "a"), ("1", "a2")])
     assert "<script" not in page
+    assert ".png" not in page
     assert "&lt;script&gt;mass" in page
     assert page.count("<img") == page.count('src="data:image/jpeg') == 17
 
@@ -240,7 +254,7 @@ def test_the_page_shows_doubts_and_outliers(medalike, taught, tmp_path):
         (tmp_path / "a.html").read_text("utf-8").split('id="doubts"')[1].split('id="outliers"')
     )
     assert (doubts.count("left?"), doubts.count("<img")) == (12, 24)
-    assert "odd0.png" in strangers
+    assert strangers.count("no label") == 2
     assert (tmp_path / "a.csv").read_text("utf-8").count("doubtful label") == 12
 
 

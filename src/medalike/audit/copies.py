@@ -27,8 +27,10 @@ class Copies:
         self._copies = joined(pixels, ones[are_copies], others[are_copies])
         self._duplicates = self._sets_of_copies()
         self._look_alikes = self._sets_of("look-alikes", joined(pixels, ones[telling], others[telling]))
-        self.kin = joined(inventory.patients, ones, others)
-        """Patients, joined to whoever has a look-alike of their images: what a model must be kept from."""
+        # Ids are trusted over likeness, which by chance alone would chain a large archive into one.
+        binding = are_copies | inventory.is_nameless[ones] | inventory.is_nameless[others]
+        self.kin = joined(inventory.patients, ones[binding], others[binding])
+        """The images that must be held out together."""
 
     def duplicates(self) -> list[Group]:
         return self._groups(self._duplicates)

@@ -12,6 +12,6 @@ from medalike.search import Gallery
 class Evidence:
     method: Method
     gallery: Gallery
-    """Its groups hold a patient together with all look-alikes, so that no image vouches for itself."""
+    """Its groups hold a patient together with all copies, so that no image vouches for itself."""
     features: Floats
     entries: list[Entry]

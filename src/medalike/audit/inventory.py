@@ -36,6 +36,8 @@ class Inventory:
     series: Ints
     patients: Ints
     is_generic: Mask
+    is_nameless: Mask
+    """Whether it lacks a patient id."""
 
 
 def take_inventory(database: Database, where: Where | None, split_column: str | None) -> Inventory:
@@ -71,6 +73,7 @@ def take_inventory(database: Database, where: Where | None, split_column: str | 
         series=facts.series_of(database, images),
         patients=group_of_each_image(database)[images],
         is_generic=np.array(is_generic, bool),
+        is_nameless=~np.isin(images, database.column("SELECT image FROM owners")),
     )
 
 

@@ -46,7 +46,7 @@ class Outlier:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
-    """Each list starts with what is most certain."""
+    """Groups are listed by their tie, the closest first; doubts and outliers, the strongest first."""
 
     images: int
     labels_checked: int

@@ -37,7 +37,7 @@ def audit(
     on_progress(Progress("Checking labels", 0, None))
     evidence = _evidence(database, choice, space, inventory, copies.kin)
     check, outliers = check_labels(evidence), find_outliers(evidence, on_progress)
-    notes = list(_notes(database, inventory, evidence, check))
+    notes = list(_notes(inventory, evidence, check))
     if outliers is None:
         notes.append(f"Outliers were not sought: that takes {FEWEST_PATIENTS} patients.")
     return Audit(
@@ -70,10 +70,8 @@ def _evidence(database: Database, choice: Choice, space: Space, inventory: Inven
     return Evidence(retriever.method, gallery, features, [inventory.entries[row] for row in rows])
 
 
-def _notes(
-    database: Database, inventory: Inventory, evidence: Evidence, check: LabelCheck | None
-) -> Iterator[str]:
-    if nameless := np.count_nonzero(~np.isin(inventory.images, database.column("SELECT image FROM owners"))):
+def _notes(inventory: Inventory, evidence: Evidence, check: LabelCheck | None) -> Iterator[str]:
+    if nameless := np.count_nonzero(inventory.is_nameless):
         yield (
             f"Images without a patient id: {nameless:,}. One person's may cross a split unseen, or vouch for "
             "each other's labels; 'medalike label TABLE --patient-column COLUMN' gives them ids."

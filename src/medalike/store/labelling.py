@@ -102,6 +102,7 @@ def set_image_labels(database: Database, image: int, labels: Sequence[str], orig
     """Spelt as the archive already spells them. With none, the series', study's or patient's apply again."""
     given = [label for label in map(tidy, labels) if not is_blank(label)]
     spelt = common_spellings(Counter(given), StoredCatalogue(database).findings())
+    database.execute("DELETE FROM disputes WHERE image = ? AND field = 'label'", image)
     if _set_field(database, Target("image", image), "label", tuple(spelt[each] for each in given), origin):
         database.revise()
 

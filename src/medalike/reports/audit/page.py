@@ -1,7 +1,5 @@
 """An audit's first findings of each kind, with pictures."""
 
-from pathlib import PurePath
-
 from medalike.audit.records import Audit, Entry, Group
 from medalike.reports.audit import summary
 from medalike.reports.pages import Preview, render
@@ -11,9 +9,7 @@ _MOST_PICTURES = 6
 
 
 def html_report(audit: Audit, preview: Preview) -> str:
-    return render(
-        "audit", preview, audit=audit, summary=summary, most=_MOST_FINDINGS, shown=_shown, short=_short
-    )
+    return render("audit", preview, audit=audit, summary=summary, most=_MOST_FINDINGS, shown=_shown)
 
 
 def _shown(group: Group) -> list[Entry]:
@@ -21,7 +17,3 @@ def _shown(group: Group) -> list[Entry]:
     firsts = {(*image.splits, "", *image.labels): image for image in reversed(group.images)}
     telling = {image.id for image in firsts.values()}
     return sorted(group.images, key=lambda image: image.id not in telling)[:_MOST_PICTURES]
-
-
-def _short(path: str) -> str:
-    return "/".join(PurePath(path).parts[-2:])
