@@ -43,7 +43,8 @@ class DimseClient:
         parts = urlsplit(root)
         self._address = str(parts.hostname), int(parts.port or 0)
         self._called = unquote(parts.username or "")
-        self._tls = settings.tls() if parts.scheme == "dicoms" else None
+        self._handshake_failures: list[OSError] = []
+        self._tls = _noting(settings.tls(), self._handshake_failures) if parts.scheme == "dicoms" else None
         self._entity = AE(settings.ae_title)
         self._entity.connection_timeout = self._entity.acse_timeout = client.CONNECT_SECONDS
         self._entity.dimse_timeout = self._entity.network_timeout = client.ANSWER_SECONDS
@@ -148,18 +149,13 @@ class DimseClient:
         return association
 
     def _why_unreachable(self) -> PassingError | RefusedError:
-        """pynetdicom only logs why a connection failed, so the handshake is made once more."""
         if self._connected:
             return PassingError("it does not answer as DICOM does; check the port, and dicom:// or dicoms://")
-        if self._tls:
-            with suppress(OSError), socket.create_connection(self._address, client.CONNECT_SECONDS) as plain:
-                try:
-                    self._tls.wrap_socket(plain, server_hostname=self._address[0]).close()
-                except ssl.SSLCertVerificationError:
-                    return RefusedError(client.UNTRUSTED)
-                except OSError:
-                    return PassingError(client.NO_TLS)
-        return PassingError(client.UNREACHABLE)
+        if not self._handshake_failures:
+            return PassingError(client.UNREACHABLE)
+        if isinstance(self._handshake_failures.pop(), ssl.SSLCertVerificationError):
+            return RefusedError(client.UNTRUSTED)
+        return PassingError(client.NO_TLS)
 
     def _on_connection(self, event: evt.Event) -> None:
         self._connected = True
@@ -172,6 +168,21 @@ class DimseClient:
     def _on_file(self, event: evt.Event) -> int:
         self._received[str(event.file_meta.MediaStorageSOPInstanceUID)] = event.encoded_dataset()
         return _SUCCESS
+
+
+def _noting(context: ssl.SSLContext, failures: list[OSError]) -> ssl.SSLContext:
+    """pynetdicom only logs why a handshake failed."""
+
+    class NotingSocket(ssl.SSLSocket):
+        def do_handshake(self, block: bool = False) -> None:
+            try:
+                super().do_handshake(block)
+            except OSError as error:
+                failures.append(error)
+                raise
+
+    context.sslsocket_class = NotingSocket
+    return context
 
 
 def _hurry(event: evt.Event) -> None:

@@ -1,0 +1,129 @@
+"""A small DICOMweb server on loopback, for what Orthanc never does. It ignores filters and offsets."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from archives import TINY, index
+from dicom_files import phantom, write_dicom
+
+from medalike import IncompleteError
+from medalike.errors import SourceError
+from medalike.sources.pacs import client, connection
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, path = self.server, self.path.partition("?")[0].split("/")[2:]
+        server.requests.append((self.path, self.headers["Authorization"]))
+        status, kind = 200, "application/dicom+json"
+        if len(path) == 6:
+            kind = 'multipart/related; type="application/dicom"; boundary=x'
+            body = b"--x\r\nContent-Type: application/dicom\r\n\r\n" + server.files[path[1]] + b"\r\n--x--"
+            fault = server.faults.pop() if server.faults else None
+            status, body = (200, body[:-900]) if fault == "cut" else (fault or 200, body)
+        else:
+            rows = {
+                1: [{"0020000D": uid, "00201206": 1, "00080020": "20240101"} for uid in server.files],
+                3: [
+                    {"0020000E": "1.9", "00080060": server.modalities.get("".join(path[1:2])), "00201209": 1}
+                ],
+                5: [{"00080018": "1.9.9"}],
+            }[len(path)]
+            body = json.dumps(
+                [{tag: {"Value": [value]} for tag, value in row.items()} for row in rows]
+            ).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Location", "/elsewhere/studies")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *message):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("MEDALIKE_PACS_TOKEN", "CANARY")
+    monkeypatch.delenv("MEDALIKE_PACS", raising=False)
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}/web"
+        server.requests, server.faults, server.modalities = [], [], {"1.1": "CT", "1.2": "MR", "1.3": "MR"}
+        server.files = {
+            uid: write_dicom(tmp_path / uid, phantom(seed), Modality=modality).read_bytes()
+            for seed, (uid, modality) in enumerate(server.modalities.items())
+        }
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_passing_failures_are_retried_and_a_bare_index_contacts_nobody(archive, server, medalike, tmp_path):
+    server.faults = [503, "cut", 429]
+    assert index(archive, server.url).images == 3
+    assert {token for _, token in server.requests} == {"Bearer CANARY"}
+    server.requests.clear()
+    assert "was not contacted" in index(archive).messages[0]
+    assert server.url in medalike("status", "-a", "archive").out
+    found = medalike("search", tmp_path / "1.1", "-a", "archive", "--method", TINY)
+    assert f"{server.url}/studies/1.2/series/1.9/instances/1.9.9" in found.out
+    assert server.requests == []
+
+
+def test_a_redirect_is_not_followed_and_the_archive_stays_incomplete(archive, server):
+    server.faults = [302]
+    with pytest.raises(IncompleteError, match="1 of its files did not arrive") as failure:
+        index(archive, server.url)
+    assert (failure.value.report.files, failure.value.report.complete) == (2, False)
+    assert "redirects" in archive.skipped()[0].reason
+    assert not any("elsewhere" in path for path, _ in server.requests)
+    index(archive, server.url, modality="MR")
+    with pytest.raises(IncompleteError):
+        index(archive)
+    assert index(archive, server.url).files == 1
+    assert archive.status().pacs == {server.url: None}
+
+
+def test_a_file_over_the_limit_is_refused(archive, server, monkeypatch):
+    monkeypatch.setattr(client, "MOST_BYTES", 1000)
+    with pytest.raises(IncompleteError):
+        index(archive, server.url, modality="CT")
+    assert "the limit for one file" in archive.skipped()[0].reason
+
+
+def test_only_what_a_whole_listing_lacks_is_pruned(archive, server):
+    index(archive, server.url)
+    del server.files["1.1"], server.files["1.2"]
+    assert index(archive, server.url, modality="MR").missing == 1
+    with pytest.raises(IncompleteError, match="Nothing was pruned"):
+        index(archive, server.url, modality="CT", prune=True)
+    assert index(archive, server.url, modality="MR", prune=True).pruned == 1
+    server.files.clear()
+    with pytest.raises(IncompleteError, match="Nothing was pruned"):
+        index(archive, server.url, prune=True)
+    assert archive.status().modalities == {"CT": 1, "MR": 1}
+
+
+def test_bad_usage_is_refused_before_anything_is_sent_or_made(server, medalike, tmp_path):
+    for arguments, cure in (
+        ([server.url.replace("//", "//me:CANARY@")], "MEDALIKE_PACS_PASSWORD"),
+        ([tmp_path, "--modality", "CT"], "narrow a PACS"),
+        ([server.url, "--viewer-url", "file:///{study}"], "http://"),
+    ):
+        result = medalike("index", *arguments)
+        assert (result.code, cure in result.err, "CANARY" in result.err) == (1, True, False)
+    assert server.requests == []
+    assert not Path("medalike-archive").exists()
+
+
+def test_without_the_extra_one_sentence_says_how_to_install_it(archive, server, monkeypatch):
+    monkeypatch.delitem(sys.modules, "medalike.sources.pacs.web", raising=False)
+    monkeypatch.setitem(sys.modules, "dicomweb_client", None)
+    with pytest.raises(SourceError, match=r'pip install "\.\[pacs\]"'):
+        index(archive, server.url)

@@ -1,0 +1,98 @@
+"""Listing, against a simulated server that caps its answers without a word."""
+
+from fnmatch import fnmatchcase
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from medalike.sources.narrowing import Narrowing
+from medalike.sources.pacs.client import KEYS, Matches
+from medalike.sources.pacs.listing import Listing
+
+
+class Server:
+    def __init__(self, studies, cap, *, slices=1, ignored=(), counts=True):
+        self.cap, self.ignored, self.queries = cap, ignored, 0
+        self.instances = [
+            {
+                "PatientID": f"P{n}",
+                "StudyInstanceUID": f"1.{n}",
+                "StudyDate": day,
+                "StudyTime": time,
+                "ModalitiesInStudy": "CT",
+                "NumberOfStudyRelatedSeries": "1" if counts else "",
+                "SeriesInstanceUID": f"1.{n}.1",
+                "SeriesNumber": "1",
+                "Modality": "CT",
+                "NumberOfSeriesRelatedInstances": str(slices) if counts else "",
+                "SOPInstanceUID": f"1.{n}.1.{number}",
+                "SOPClassUID": "",
+                "InstanceNumber": str(number),
+            }
+            for n, (day, time) in enumerate(studies)
+            for number in range(1, slices + 1)
+        ]
+
+    def check(self):
+        pass
+
+    def find(self, level, query, expected=None):
+        self.queries += 1
+        rows = {
+            each[KEYS[level][0]]: {key: each[key] for key in KEYS[level]}
+            for each in self.instances
+            if all(key in self.ignored or matches(each[key], wanted) for key, wanted in query.items())
+        }
+        return Matches(list(rows.values())[: self.cap])
+
+
+def matches(value, wanted):
+    if "-" not in wanted:
+        return fnmatchcase(value, wanted)
+    low, high = wanted.split("-")
+    return bool(value) and low <= value <= (high or value)
+
+
+def listed(server, **narrowing):
+    listing = Listing(server, Narrowing(**narrowing))
+    return len(list(listing)), listing
+
+
+DAYS = st.sampled_from(["", "20240101", "20240102", "20240229", "20241231", "99991231"])
+TIMES = st.sampled_from(["", "08", "0800", "080000", "123000.25", "235959"])
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(DAYS, TIMES), min_size=1, max_size=12), st.integers(2, 13))
+def test_a_short_list_is_never_passed_as_whole_and_an_uncapped_one_always_is(studies, cap):
+    count, listing = listed(Server(studies, cap))
+    if cap >= len(studies):
+        assert (count, listing.problem, listing.doubt) == (len(studies), None, None)
+    elif count < len(studies):
+        assert listing.problem or listing.doubt
+
+
+def test_busy_days_are_listed_in_full_in_few_queries():
+    studies = [(f"202401{1 + n % 3:02}", f"{n // 60:02}{n % 60:02}") for n in range(300)]
+    server = Server(studies, 20)
+    count, listing = listed(server, since="2024-01-01")
+    assert (count, listing.problem, listing.doubt) == (300, None, None)
+    assert server.queries - 2 * 300 < 100
+
+
+@pytest.mark.parametrize(("ignored", "count"), [((), 9), (("InstanceNumber",), 4)])
+def test_a_long_series_is_listed_by_number_or_reported(ignored, count):
+    found, listing = listed(Server([("20240101", "")], 4, slices=9, ignored=ignored))
+    assert (found, bool(listing.problem)) == (count, count < 9)
+
+
+def test_a_server_that_ignores_dates_is_narrowed_here():
+    server = Server([(f"2024010{day}", "") for day in range(1, 8)], 99, ignored=["StudyDate"])
+    assert listed(server, since="2024-01-03", until="2024-01-04")[0] == 2
+
+
+def test_what_cannot_be_checked_is_said():
+    assert "does not count" in listed(Server([("20240101", "")], 9, counts=False))[1].doubt
+    assert "no studies at all" in listed(Server([], 9))[1].problem
+    assert "nothing that matches" in listed(Server([("20240101", "")], 9), modalities=("MR",))[1].doubt
