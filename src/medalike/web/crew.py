@@ -4,8 +4,9 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import loky
@@ -26,7 +27,7 @@ class Crew:
 
     def __init__(self, folder: str, size: int, seconds: float) -> None:
         self._folder = folder
-        self._seconds = seconds
+        self.seconds = seconds
         self._members = [_member() for _ in range(size)]
         # The one that worked last goes first: it is the likeliest to be warm.
         self._idle: asyncio.LifoQueue[int] = asyncio.LifoQueue()
@@ -44,17 +45,16 @@ class Crew:
     ) -> _Result:
         number = await self._idle.get()
         try:
-            with workers.interrupts_held():
-                future = self._members[number].submit(_work, self._folder, job, arguments, options)
-            result: _Result = await asyncio.wait_for(
-                asyncio.shield(asyncio.wrap_future(future)), self._seconds
+            future = asyncio.wrap_future(
+                self._submit(number, partial(_work, self._folder, job, *arguments, **options))
             )
+            result: _Result = await asyncio.wait_for(asyncio.shield(future), self.seconds)
             return result
         except (BrokenExecutor, TimeoutError, MemoryError) as error:
             broken, self._members[number] = self._members[number], _member()
             await asyncio.to_thread(broken.shutdown, kill_workers=True)
             cause = (
-                f"took over {self._seconds:g} seconds to read"
+                f"took over {self.seconds:g} seconds to read"
                 if isinstance(error, TimeoutError)
                 else "crashed its decoder or used up the memory"
             )
@@ -65,6 +65,15 @@ class Crew:
     def close(self) -> None:
         for member in self._members:
             member.shutdown(kill_workers=True)
+
+    def _submit(self, number: int, work: Callable[[], Any]) -> Future[Any]:
+        with workers.interrupts_held():
+            try:
+                future: Future[Any] = self._members[number].submit(work)
+            except BrokenExecutor:  # it died while idle, through no fault of this file's
+                self._members[number] = _member()
+                future = self._members[number].submit(work)
+        return future
 
 
 def _member() -> loky.ProcessPoolExecutor:
@@ -82,7 +91,7 @@ def _settle_in(parent: int) -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY_BYTES, MOST_MEMORY_BYTES))
 
 
-def _work(folder: str, job: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _work(folder: str, job: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     if folder not in _archives:
         _archives[folder] = Archive.open(folder)
     return job(_archives[folder], *arguments, **options)

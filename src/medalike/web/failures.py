@@ -23,7 +23,11 @@ def explain_failures(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def unserved(request: Request, error: HTTPException) -> Response:
-        return problem(error.status_code, error.detail, dict(error.headers or {}))
+        headers = dict(error.headers or {})
+        # Starlette names the methods of the first route alone, though a path may have two.
+        if error.status_code == 405 and (methods := app.openapi()["paths"].get(request.scope["path"])):
+            headers["Allow"] = ", ".join(methods).upper()
+        return problem(error.status_code, error.detail, headers)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:

@@ -148,7 +148,7 @@ class _Parts:
         if disposition.get(b"name") != b"files":
             raise QueryError(_MALFORMED)
         if len(self.names) == MOST_FILES:
-            raise HTTPException(413, f"The upload has over {MOST_FILES:,} files, the limit; send one series.")
+            raise QueryError(f"The upload has over {MOST_FILES:,} files, the limit; send one series.")
         self._file = (self._folder / str(len(self.names))).open("wb")
         self.names.append(disposition.get(b"filename", b"upload").decode(errors="replace")[-1000:])
 

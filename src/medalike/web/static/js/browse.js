@@ -30,7 +30,7 @@ async function show(state) {
   list.ariaBusy = true;
   const parameters = { where: filters.whereOf(state), text: state.text, by: state.by ?? "series", ...pageOf(state) };
   await run(
-    async (signal) => settle(listing(await ask("images", { parameters, signal }))),
+    async (signal) => settle(listing(await ask("images", { parameters, signal }), state)),
     (error) => settle(notice("error", "The archive cannot be listed.", error.message)),
   );
 }
@@ -39,12 +39,12 @@ function settle(content) {
   fill(list, content).ariaBusy = false;
 }
 
-function listing(cohort) {
+function listing(cohort, state) {
   cases = cohort.entries.map((entry) => entry.case);
   if (!archive.images) return emptyArchive();
   const cards = cohort.entries.map(({ case: stored, labels, images }) => {
     const aside = images > 1 && el("span", {}, counted(images, "image"));
-    return card(stored, { href: changed({ open: stored.id }), labels, aside });
+    return card(stored, { href: changed({ open: stored.id }), labels, aside, notes: state.text && stored.notes });
   });
   const units = counted(cohort.total, cohort.by, PLURALS[cohort.by]);
   const summary = cohort.by === "image" ? units : `${units}, ${counted(cohort.images, "image")}`;

@@ -17,11 +17,12 @@ export function thumbnail({ id, width, height, box }, window) {
   return thumb;
 }
 
-/** `aside` stands at the end of the second line, and `actions` under it. */
-export function card(stored, { href, labels = stored.labels, aside, window, actions }) {
+/** `aside` stands at the end of the second line, and `notes` and `actions` under it. */
+export function card(stored, { href, labels = stored.labels, aside, window, actions, notes }) {
   const title = el(labels.length ? "span.title" : "span.title.faint", { title: diagnosis(labels) }, diagnosis(labels));
   const details = el("span.details", {}, el("span", {}, technique(stored) || fileName(stored.path)), aside);
-  const opener = el("a", { href, "data-key": stored.id }, thumbnail(stored, window), title, details);
+  const parts = [thumbnail(stored, window), title, details, notes && el("span.excerpt", { title: notes }, notes)];
+  const opener = el("a", { href, "data-key": stored.id }, parts);
   return el("li.card", {}, opener, actions && el("div.actions", {}, actions));
 }
 

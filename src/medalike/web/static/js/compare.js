@@ -25,11 +25,12 @@ const actions = el(
   }),
   button("Explain", () => (left.stack ? explain(sliceOf(left), sliceOf(right).id) : explain(sliceOf(right)))),
 );
-const close = () => swap({ open: null });
+// Escape closes the dialog itself, and the address must follow.
+const onclose = () => dialog.open || opened.onclose?.();
 const dialog = el(
   "dialog.compare",
-  { "aria-label": "Case", oncancel: close, onkeydown: stepByKey },
-  el("header", {}, title, steps, button("Close", close, { autofocus: true })),
+  { "aria-label": "Case", onclose, onkeydown: stepByKey },
+  el("header", {}, title, steps, button("Close", () => dialog.close(), { autofocus: true })),
   el("div.panes", {}, queryPane, pane("Case", rightName, right), el("aside", {}, actions, about)),
 );
 document.body.append(dialog);
@@ -38,10 +39,10 @@ const [runStack, runRecord] = [latest(), latest()];
 let opened = {};
 
 /** `cases` are those to step through. `onedit` is called when labels have been saved. */
-export function openCase(id, { cases, query }, onedit) {
+export function openCase(id, { cases, query }, { onedit, onclose }) {
   const place = cases.findIndex((each) => each.id === id);
   const neighbour = (step) => (place < 0 ? null : cases[place + step]);
-  opened = { hit: cases[place], neighbour, onedit };
+  opened = { hit: cases[place], neighbour, onedit, onclose };
   const stepper = (text, step) =>
     button(text, () => stepBy(step), { "aria-disabled": !neighbour(step), "data-key": text });
   const position = el("span.faint", {}, `${place + 1} of ${cases.length}`);
@@ -56,6 +57,7 @@ export function openCase(id, { cases, query }, onedit) {
 }
 
 export function closeCase() {
+  opened.onclose = null;
   for (const each of document.querySelectorAll("dialog[open]")) each.close();
   runStack(() => right.clear());
   runRecord(() => [title, about, rightName].forEach((each) => fill(each)));

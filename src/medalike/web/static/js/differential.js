@@ -5,12 +5,15 @@ import { el, notice } from "./dom.js";
 import { changed } from "./route.js";
 import { counted, percent } from "./wording.js";
 
-const ALWAYS_SHOWN = 5;
+const MOST_UNFOLDED = 6;
+const WORTH_UNFOLDING = 0.01;
 
 export function differential(answer) {
   const rows = answer.differential.map((each) => row(each, answer.not_ruled_out.includes(each.label)));
   if (!rows.length) return null;
-  const [first, rest] = [rows.slice(0, ALWAYS_SHOWN), rows.slice(ALWAYS_SHOWN)];
+  const likely = answer.differential.filter((each) => each.probability >= WORTH_UNFOLDING).length;
+  const unfolded = Math.min(Math.max(likely, answer.not_ruled_out.length, 1), MOST_UNFOLDED);
+  const [first, rest] = [rows.slice(0, unfolded), rows.slice(unfolded)];
   const diagnoses = counted(answer.diagnoses_in_archive, "diagnosis", "diagnoses");
   return [
     el("h2", {}, "Differential"),

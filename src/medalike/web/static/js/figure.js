@@ -6,7 +6,7 @@ import { uploaded } from "./intake.js";
 import { current } from "./route.js";
 
 const run = latest();
-const body = el("div.figure");
+const body = el("div.figure", { tabindex: 0 });
 const dialog = el(
   "dialog.explanation",
   { "aria-label": "How the method sees it", onclose: () => run(() => fill(body)) },
@@ -23,7 +23,11 @@ export function explain(slice, hit) {
     async (signal) => {
       const src = URL.createObjectURL(await drawn(slice, hit, signal));
       const alt = "The stages by which the method describes the picture, and the parts that match";
-      fill(body, el("img", { src, alt, onload: () => URL.revokeObjectURL(src) }));
+      const onload = () => {
+        URL.revokeObjectURL(src);
+        if (hit) body.scrollTop = body.scrollHeight; // the matching parts come last
+      };
+      fill(body, el("img", { src, alt, onload }));
     },
     (error) => fill(body, notice("error", "The figure cannot be drawn.", error.message)),
   );

@@ -6,7 +6,7 @@ import browse from "./browse.js";
 import { closeCase, openCase } from "./compare.js";
 import { button, el, field, fill, notice } from "./dom.js";
 import { watchDropsAndPastes } from "./intake.js";
-import { current, identity, link } from "./route.js";
+import { current, identity, link, swap } from "./route.js";
 import search from "./search.js";
 import skipped from "./skipped.js";
 
@@ -29,9 +29,10 @@ async function render() {
     closeCase();
     [shown, isEdited] = [{ view, identity: identity(state), ready: view.show(state) }, false];
   }
+  if (!state.open) shown.isInHistory = true;
   document.querySelector(`nav [data-view=${name}]`).href = link(name, { ...state, open: null });
   await shown.ready;
-  if (mine === turn && state.open) openCase(state.open, view.context(state.open), noteEdit);
+  if (mine === turn && state.open) openCase(state.open, view.context(state.open), { onedit: noteEdit, onclose: leaveCase });
 }
 
 function enter(name) {
@@ -41,6 +42,11 @@ function enter(name) {
   for (const tab of document.querySelectorAll("nav [data-view]")) {
     tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
   }
+}
+
+function leaveCase() {
+  if (shown.isInHistory) history.back();
+  else swap({ open: null });
 }
 
 /** What lies behind the open case is asked again when that closes. */

@@ -28,7 +28,8 @@ export function ownWindow({ greys, lowest, step }) {
   const units = (level) => lowest + (level - 1) * step;
   const low = units(greys.findIndex((grey, level) => level > 0 && grey !== greys[1]));
   const high = units(greys.findLastIndex((grey) => grey !== greys.at(-1)));
-  return { centre: (low + high) / 2, width: Math.max(high - low, step) };
+  // Rounding hides half a grey at each end.
+  return { centre: (low + high) / 2, width: Math.max(((high - low) * 255) / 254, step) };
 }
 
 export function paint(canvas, frame, window) {

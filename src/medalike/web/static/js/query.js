@@ -51,8 +51,8 @@ export class QueryPanel {
       event.stopPropagation();
       go({ ...this.#thisSlice(), box: event.target.value.trim() });
     });
-    const heading = el("div.heading", {}, el("h2", {}, "Query"), this.#heading);
-    this.element = el("section.query", {}, heading, this.viewer.element, this.#scope, this.#form, pickers());
+    const heading = el("div.heading", {}, el("h2", {}, "Query"), pickers());
+    this.element = el("section.query", {}, heading, this.#heading, this.viewer.element, this.#scope, this.#form);
   }
 
   showControls(state) {

@@ -15,17 +15,17 @@ export function results(answer, state, window) {
   const cards = answer.hits.map((hit) => {
     const aside = el("span.score", { title: "Score: higher is more alike" }, hit.score.toFixed(2));
     const actions = Object.keys(MARKS).map((mark) => markButton(mark, hit.id, state));
-    return card(hit, { href: changed({ open: hit.id }), aside, window, actions });
+    return card(hit, { href: changed({ open: hit.id }), aside, window, actions, notes: state.text && hit.notes });
   });
   const more = () => go({ k: Math.min(2 * asked, MOST_HITS) });
-  const summary = `${counted(cards.length, "case")}${state.same_patient ? "" : ", one a patient"}`;
+  const summary = `${counted(cards.length, "case")}${state.same_patient ? "" : ", one for each patient"}`;
   return [
     el("div.heading", {}, el("h2", {}, "Similar cases"), el("p.faint", { role: "status" }, summary)),
     answer.familiar === false && unfamiliar(),
+    answer.messages.length && el("ul.messages", {}, answer.messages.map((each) => el("li", {}, inPageTerms(each)))),
     marked(state),
     cards.length ? grid("Similar cases", cards) : notice("empty", "No case matches.", "Remove a filter or a word."),
     cards.length >= asked && asked < MOST_HITS && button("Show more", more, { "data-key": "more" }),
-    answer.messages.length && el("ul.messages", {}, answer.messages.map((each) => el("li", {}, inPageTerms(each)))),
   ];
 }
 

@@ -14,7 +14,7 @@ const hits = el("section.results");
 const diagnoses = el("aside.differential", { "aria-label": "Differential" });
 const start = el("div.welcome");
 const query = new QueryPanel(() => answer && showAnswer(current().state));
-const workspace = el("div.workspace", {}, query.element, hits, diagnoses);
+const workspace = el("div.workspace", {}, query.element, diagnoses, hits);
 const element = el("div.view");
 const run = latest();
 let answer = null;
@@ -72,6 +72,7 @@ function failure(error, state) {
 }
 
 function leave() {
+  run(() => {});
   answer = null;
   query.forget();
   fill(diagnoses);

@@ -1,0 +1,88 @@
+import os
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from archives import TINY, write_png, write_table
+from dicom_files import ct_phantom, write_ct
+from servers import MARKUP, TOKEN, serving
+
+from medalike import Archive
+
+
+def write_series(folder, patient, seed):
+    """Five CT slices, whose names run against their order."""
+    uids = {"StudyInstanceUID": f"1.3.{seed}", "SeriesInstanceUID": f"1.3.{seed}.1"}
+    return [
+        write_ct(folder / f"{patient}{9 - z}.dcm", ct_phantom(seed + z), z=z, PatientID=patient, **uids)
+        for z in range(5)
+    ]
+
+
+@pytest.fixture(scope="session")
+def ward(clinic, tmp_path_factory):
+    """The clinic with a CT series, 40 more patients, and markup wherever text can be; and a series to ask."""
+    root = tmp_path_factory.mktemp("ward")
+    folder, images = shutil.copytree(clinic.folder, root / "archive"), root / "images"
+    stored = write_series(images, "ct", 100)
+    rows = [(write_png(images / f"n{n}.png", 200 + n), "nodule", "A round shadow.") for n in range(40)]
+    rows.append((write_png(images / f"{MARKUP}.png", 300), f"{MARKUP}label", f"{MARKUP}notes zebra"))
+    (images / f"{MARKUP}.txt").write_text("No image.")
+    table = write_table(root / "labels.csv", ("path", "label", "notes"), *rows)
+    with Archive.open(folder) as archive:
+        archive.index(images, clinic.images, labels=table, method=["encoder", TINY], workers=1)
+    return SimpleNamespace(
+        folder=folder, images=images, stored=stored, asked=write_series(root / "asked", "new", 101)
+    )
+
+
+def copy_served(ward, tmp_path_factory, *arguments):
+    scratch = tmp_path_factory.mktemp("server")
+    archive = shutil.copytree(ward.folder, scratch / "archive")
+    return serving(archive, scratch, "--workers", "2", *arguments)
+
+
+@pytest.fixture(scope="session")
+def server(ward, tmp_path_factory):
+    """With the default method. A test leaves its archive as it found it."""
+    with copy_served(ward, tmp_path_factory) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tiny_server(ward, tmp_path_factory):
+    """With the tiny method, on an archive that tests may change."""
+    with copy_served(ward, tmp_path_factory, "--method", TINY) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def locked_server(ward, tmp_path_factory):
+    with copy_served(ward, tmp_path_factory, "--method", TINY, "--token", TOKEN) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    expect.set_options(timeout=20_000)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    """It must end with no error in its console. A test removes from `page.errors` those that it causes."""
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    page.errors = []
+    page.on("console", lambda said: said.type == "error" and page.errors.append(said.text))
+    page.on("pageerror", lambda error: page.errors.append(error.stack))
+    page.on("dialog", lambda dialog: page.errors.append("a script opened a dialog"))
+    yield page
+    page.close()
+    assert page.errors == []

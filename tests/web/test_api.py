@@ -1,0 +1,171 @@
+"""The API answers as the command does, and follows the archive as it changes."""
+
+import io
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from archives import TINY, index, write_png
+from dicom_files import ct_phantom, phantom, write_dicom
+from PIL import Image
+from servers import MARKUP, serving, unpack
+
+from medalike import Archive
+
+
+def test_a_stored_search_is_that_of_the_command(server, medalike):
+    image = server.id_of("p2-0")
+    printed = medalike("search", image, "-a", server.archive, "-k", 4, "--where", "age>=50", "--json").out
+    answer = server.get("search", image=image, k=4, where="age>=50").json()
+    assert answer == json.loads(printed)
+    assert len(answer["hits"]) == 4
+
+
+@pytest.mark.parametrize("options", [{}, {"box": "8,8,30,30"}, {"text": "shadow", "window": "100,80"}])
+def test_an_upload_is_answered_as_its_file_is(server, medalike, clinic, options):
+    words = [word for key, value in options.items() for word in (f"--{key}", value)]
+    printed = medalike("search", clinic.stranger, "-a", server.archive, *words, "--json").out
+    expected = json.loads(printed.replace(str(clinic.stranger), "stranger.png"))
+    answer = server.upload("search", clinic.stranger, **options).json()
+    assert answer.keys() == expected.keys()
+    assert (answer["query"], answer["shown"]) == (expected["query"], expected["shown"])
+    assert [hit["id"] for hit in answer["hits"]] == [hit["id"] for hit in expected["hits"]]
+
+
+def test_an_uploaded_series_finds_a_series_under_the_clients_names(server, ward):
+    response = server.upload("search", *ward.asked)
+    matches = response.json()["hits"][0]["matches"]
+    assert [match["query_path"] for match in matches] == [path.name for path in ward.asked]
+    assert [match["slice"] for match in matches[:4]] == [1, 2, 3, 4]
+    assert "medalike-upload" not in response.text
+
+
+def test_an_upload_leaves_out_its_own_patient(server, ward):
+    assert server.upload("search", ward.stored[0]).json()["left_out"] == 5
+
+
+def test_a_series_is_decoded_in_order_with_its_units(server, ward):
+    frames = unpack(server.upload("pixels", *reversed(ward.asked)).content)["frames"]
+    assert [(frame["slice"], frame["file"]) for frame in frames] == [(n, 4 - n) for n in range(5)]
+    for z, frame in enumerate(frames):
+        units = frame["lowest"] + (frame["pixels"] - 1.0) * frame["step"]
+        np.testing.assert_allclose(units, ct_phantom(101 + z), atol=0.1)
+
+
+def test_a_folder_of_several_series_lists_them(server, ward):
+    found = unpack(server.upload("pixels", *ward.asked[:2], *ward.stored, series=2).content)
+    assert (found["series"], len(found["frames"])) == (
+        ["CT, folder 1, 5 slices", "CT, folder 1, 2 slices"],
+        2,
+    )
+
+
+def test_slices_of_a_stored_series_come_in_order(server, ward):
+    slices = server.get(f"images/{server.id_of('ct7')}/slices").json()
+    assert slices == [{"slice": z, "id": server.id_of(path.stem)} for z, path in enumerate(ward.stored)]
+
+
+def test_previews_take_a_window_only_if_they_are_ct(server):
+    def preview(stem, **parameters):
+        return server.get(f"images/{server.id_of(stem)}/preview", **parameters).content
+
+    assert Image.open(io.BytesIO(preview("ct7"))).size == (64, 64)
+    assert preview("ct7", window="lung") != preview("ct7")
+    assert preview("n1", window="lung") == preview("n1")
+
+
+def test_a_source_is_shown_only_while_it_is_the_stored_file(tiny_server, tmp_path):
+    source = write_dicom(tmp_path / "large.dcm", phantom(7, 600))
+    with Archive.open(tiny_server.archive) as archive:
+        index(archive, tmp_path)
+    address = f"images/{tiny_server.id_of('large')}/pixels"
+
+    def shown():
+        [frame] = unpack(tiny_server.get(address).content)["frames"]
+        return frame["is_preview"], frame["columns"], frame["width"]
+
+    assert shown() == (False, 600, 600)
+    write_dicom(source, phantom(8, 600))
+    assert shown() == (True, 448, 600)
+    source.unlink()
+    assert shown() == (True, 448, 600)
+
+
+def test_labels_are_set_spelt_as_stored_and_cleared(tiny_server):
+    image = tiny_server.id_of("photo")
+
+    def put(*labels):
+        return tiny_server.ask("PUT", f"images/{image}/labels", json={"labels": labels}).json()["labels"]
+
+    assert put(" CYST ", "rare  thing", "cyst", "") == ["cyst", "rare thing"]
+    assert [hit["id"] for hit in tiny_server.get("search", text="rare").json()["hits"]] == [image]
+    with closing(sqlite3.connect(tiny_server.archive / "archive.sqlite")) as database:
+        assert database.execute("SELECT origin FROM labels WHERE value = 'rare thing'").fetchall() == [
+            ("page",)
+        ]
+    assert put() == []
+    assert tiny_server.get("search", text="rare").json()["hits"] == []
+
+
+def test_a_label_waits_for_no_other_writer(tiny_server):
+    address = f"images/{tiny_server.id_of('photo')}/labels"
+    with Archive.open(tiny_server.archive) as archive, archive._database.sole_writer():
+        response = tiny_server.ask("PUT", address, json={"labels": ["cyst"]})
+    assert response.status_code == 409
+    assert "Another medalike command" in response.json()["error"]
+
+
+def test_new_images_appear_without_a_restart(tiny_server, tmp_path):
+    twin = write_png(tmp_path / "twin.png", 77)
+    assert tiny_server.upload("search", twin).json()["left_out"] == 0
+    with Archive.open(tiny_server.archive) as archive:
+        index(archive, tmp_path)
+    assert tiny_server.upload("search", twin, same_patient=True).json()["hits"][0]["path"] == str(twin)
+
+
+def test_a_patient_can_be_erased_while_it_runs(tiny_server, clinic, medalike):
+    image, query = tiny_server.id_of("p3-0"), clinic.images / "p3-0.dcm"
+    addresses = [f"images/{image}{part}" for part in ("", "/preview", "/pixels", "/slices")]
+    assert [tiny_server.get(each).status_code for each in addresses] == [200] * 4
+    assert image in tiny_server.upload("search", query, same_patient=True).text
+    assert medalike("forget", "--patient", "P3", "--yes", "-a", tiny_server.archive).code == 0
+    assert [tiny_server.get(each).status_code for each in addresses] == [404] * 4
+    after = tiny_server.upload("search", query, same_patient=True)
+    assert after.ok
+    assert image not in after.text
+
+
+def test_skipped_files_are_paged(server):
+    page = server.get("skipped", offset=1, limit=1).json()
+    assert (page["total"], list(page["reasons"].values())) == (2, [2])
+    assert [each["path"].endswith(f"{MARKUP}.txt") for each in page["files"]] == [True]
+
+
+def test_a_method_without_patches_is_explained_without_its_hit(tiny_server, clinic):
+    response = tiny_server.upload("explanation", clinic.stranger, hit=tiny_server.id_of("n1"))
+    assert Image.open(io.BytesIO(response.content)).format == "PNG"
+
+
+def test_only_offered_methods_are_loaded(server, tiny_server):
+    assert tiny_server.get("archive").json()["offered_methods"] == [TINY, "encoder"]
+    for method in (TINY, "gamma", "encoder:numbers=float32"):
+        refusal = server.get("search", text="cyst", method=method)
+        assert refusal.json() == {"error": "This server offers no such method; choose from encoder."}
+    assert server.get("search", text="cyst", encoder="other.onnx").status_code == 422
+
+
+def test_a_clients_text_is_never_a_path(server, clinic):
+    assert server.get("search", image=str(clinic.stranger)).status_code == 422
+    name = "0123456789abcdef"
+    shutil.copy(clinic.stranger, server.scratch / name)  # in the server's working folder
+    for response in (server.get(f"images/{name}/preview"), server.get("search", image=name)):
+        assert "No stored image" in response.json()["error"]
+
+
+def test_the_demo_serves_itself(tmp_path):
+    with serving(tmp_path / "demo", tmp_path, "--serve", command="demo") as demo:
+        assert "head CT" in demo.get("archive").json()["labels"]
+    assert "Traceback" not in (tmp_path / "log").read_text()

@@ -1,0 +1,211 @@
+"""The page's journeys, in Chromium. Each also fails on any error in the console."""
+
+import re
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import expect
+from servers import MARKUP, TOKEN
+
+GREY_IN_THE_MIDDLE = """canvas => canvas.getContext("2d")
+    .getImageData(canvas.width / 2, canvas.height / 2, 1, 1).data[0]"""
+HAND_OVER = """([kind, bytes]) => {
+    const files = new DataTransfer();
+    files.items.add(new File([new Uint8Array(bytes)], `${kind}.png`));
+    dispatchEvent(kind === "drop" ? new DragEvent(kind, { dataTransfer: files })
+        : new ClipboardEvent(kind, { clipboardData: files }));
+}"""
+
+
+def press(where, name):
+    where.get_by_role("button", name=name, exact=True).first.click()
+
+
+def pick(page, file):
+    page.locator("input[type=file][multiple]").set_input_files(file)
+
+
+def hits(page):
+    return page.get_by_role("list", name="Similar cases").get_by_role("listitem")
+
+
+def drag(page, canvas, start, end):
+    """Between two points on the diagonal, as shares of the canvas."""
+    area = canvas.bounding_box()
+    for share, action in ((start, page.mouse.down), (end, page.mouse.up)):
+        page.mouse.move(area["x"] + share * area["width"], area["y"] + share * area["height"], steps=3)
+        action()
+
+
+def test_search_refine_and_go_back(page, server, clinic):
+    page.goto(server.url)
+    expect(page.get_by_text("not a medical device")).to_have_count(1)
+    pick(page, clinic.stranger)
+    expected = server.upload("search", clinic.stranger, k=12).json()
+    expect(page.locator(".score")).to_have_text([f"{hit['score']:.2f}" for hit in expected["hits"]])
+    likeliest = page.get_by_role("complementary", name="Differential").get_by_role("listitem").first
+    expect(likeliest).to_contain_text(expected["differential"][0]["label"])
+
+    page.get_by_label("Diagnosis").select_option("mass")
+    expect(hits(page).locator(".title")).to_have_text(["mass"] * 6)
+    with page.expect_request(re.compile(r"search\?.*&like=")):
+        press(hits(page), "Like")
+    expect(page.get_by_role("button", name="Remove mark")).to_have_count(1)
+    page.go_back()
+    expect(page.get_by_role("button", name="Remove mark")).to_have_count(0)
+    page.go_back()
+    expect(hits(page)).to_have_count(12)
+
+    press(page, "Region")
+    drag(page, page.locator(".query canvas"), 0.25, 0.75)
+    expect(page).to_have_url(re.compile("box=16%2C16%2C32%2C32"))
+    expect(hits(page).locator(".region")).to_have_count(12)
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("Uploads are not kept")
+
+
+def test_a_series_scrolls_and_windows_without_the_server(page, server, ward):
+    page.goto(server.url)
+    page.locator("input[webkitdirectory]").set_input_files(ward.asked[0].parent)
+    query = page.locator(".query")
+    expect(hits(page)).to_have_count(12)
+    expect(query.get_by_text("3 / 5")).to_be_visible()
+    posted = []
+    page.on("request", lambda request: request.method == "POST" and posted.append(request.url))
+    query.locator("canvas").hover()
+    page.mouse.wheel(0, 100)
+    expect(query.get_by_text("4 / 5")).to_be_visible()
+    for level, grey in (("-500", 255), ("500", 0)):  # the body lies between -100 and 160 HU
+        query.get_by_label("Window preset").select_option("Brain")
+        expect(query.get_by_label("Window level")).to_have_value("40")
+        query.get_by_label("Window level").fill(level)
+        query.locator("canvas").focus()
+        expect(query.get_by_label("Window preset")).to_have_value("Custom")
+        assert query.locator("canvas").evaluate(GREY_IN_THE_MIDDLE) == grey
+    assert posted == []
+
+    hits(page).get_by_role("link").first.click()
+    compare = page.get_by_role("dialog", name="Case")
+    left, right = (compare.get_by_role("group", name=name, exact=True) for name in ("Query", "Case"))
+    expect(right.get_by_text("5 / 5")).to_be_visible()
+    expect(right.get_by_label("Window level")).to_have_value("500")
+    left.locator("canvas").press("ArrowUp")
+    expect(right.get_by_text("4 / 5")).to_be_visible()
+    press(compare, "Close")
+    with page.expect_request(re.compile(r"search\?.*frame=3")):
+        press(query, "Search this slice")
+
+
+def test_compare_by_keyboard_from_a_link(page, server):
+    page.goto(f"{server.url}#/search?image={server.id_of('n0')}&text=shadow")
+    first = hits(page).get_by_role("link").first
+    first.press("Enter")
+    compare = page.get_by_role("dialog", name="Case")
+    expect(compare.get_by_text("A round shadow.")).to_be_visible()
+    page.keyboard.press("ArrowRight")
+    expect(compare.get_by_text("2 of 12")).to_be_visible()
+    expect(compare.get_by_text("64 \N{MULTIPLICATION SIGN} 64")).to_have_count(2)
+    compare.locator("canvas").last.press("+")
+    expect(compare.get_by_text("· 1.3")).to_be_visible()
+    press(compare, "Explain")
+    page.locator(".figure img").evaluate("image => image.decode()")
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
+    expect(compare).to_be_hidden()
+    expect(first).to_be_focused()
+    expect(page).not_to_have_url(re.compile("open="))
+    page.go_forward()
+    page.reload()
+    expect(compare.get_by_text("2 of 12")).to_be_visible()
+
+
+def test_browse_and_correct_a_label(page, server):
+    page.goto(f"{server.url}#/browse?by=image")
+    cards = page.get_by_role("list", name="Stored cases").get_by_role("link")
+    expect(cards).to_have_count(60)
+    press(page, "Next")
+    expect(cards).to_have_count(12)
+    page.get_by_label("Diagnosis").select_option("cyst")
+    page.get_by_label("Other conditions").fill("age<35")
+    page.keyboard.press("Enter")
+    expect(cards).to_have_count(2)
+    cards.first.click()
+    case = page.get_by_role("dialog", name="Case")
+    image = re.search(r"open=(\w+)", page.url)[1]
+    try:
+        expect(case.get_by_role("heading", level=2)).to_have_text("cyst")
+        case.get_by_label("New label").fill("abscess")
+        press(case, "Add")
+        press(case, "Remove cyst")
+        expect(case.get_by_role("heading", level=2)).to_have_text("abscess")
+        press(case, "Close")
+        expect(cards).to_have_count(1)
+        assert server.get(f"images/{image}").json()["labels"] == ["abscess"]
+    finally:
+        server.ask("PUT", f"images/{image}/labels", json={"labels": ["cyst"]})
+
+
+def test_markup_stays_text(page, server, clinic):
+    def shows(where, text):
+        expect(where.get_by_text(f"{MARKUP}{text}").first).to_be_visible()
+        expect(page.locator("b, img[src=x]")).to_have_count(0)
+
+    page.goto(f"{server.url}#/skipped")
+    shows(page, ".txt")
+    page.get_by_role("link", name="Search").click()
+    pick(page, {"name": f"{MARKUP}query", "mimeType": "image/png", "buffer": clinic.stranger.read_bytes()})
+    shows(page, "query")
+    page.get_by_label("Words").fill("zebra")
+    page.keyboard.press("Enter")
+    shows(hits(page).first, "label")
+    hits(page).get_by_role("link").first.click()
+    for text in ("label", "notes", ".png", "query"):
+        shows(page.get_by_role("dialog", name="Case"), text)
+
+
+def test_drop_paste_and_what_cannot_be_answered(page, server, clinic, tmp_path):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (63, 63, 3), np.uint8)).save(tmp_path / "a.png")
+    page.goto(server.url)
+    expect(page.get_by_text("Or start from a stored case")).to_be_visible()
+    page.evaluate(HAND_OVER, ["drop", list(clinic.stranger.read_bytes())])
+    expect(page.get_by_role("heading", name="Differential")).to_be_visible()
+    page.evaluate(HAND_OVER, ["paste", list((tmp_path / "a.png").read_bytes())])
+    expect(page.get_by_text("unlike anything in the archive")).to_be_visible()
+    expect(page.get_by_role("heading", name="Differential")).to_be_hidden()
+    assert page.errors == []
+    pick(page, clinic.images / "readme.txt")
+    expect(page.get_by_role("alert")).to_contain_text("This is not a DICOM")
+    expect(hits(page)).to_have_count(0)
+    page.errors[:] = [error for error in page.errors if "status of 422" not in error]
+
+
+def test_a_phone_needs_no_sideways_scrolling_and_every_control_has_a_name(page, server):
+    page.set_viewport_size({"width": 360, "height": 740})
+    query, other = server.id_of("ct7"), server.id_of("n1")
+    for address, sign in [
+        ("search", ".card"),
+        (f"search?image={other}", ".differential li"),
+        ("browse", ".pager"),
+        ("skipped", "td"),
+        (f"search?image={query}&open={other}", ".chips li"),
+    ]:
+        page.goto(f"{server.url}#/{address}")
+        expect(page.locator(sign).first).to_be_visible()
+        assert page.locator("html, .panes").evaluate_all("all => all.every((e) => e.scrollWidth <= 360)")
+        tree = page.locator("body").aria_snapshot()
+        assert (
+            re.findall(r"- (?:button|link|textbox|combobox|slider|spinbutton|checkbox)(?! \").*", tree) == []
+        )
+
+
+def test_a_token_is_asked_for_or_taken_from_the_address(page, locked_server):
+    page.goto(locked_server.url)
+    page.get_by_label("Token").fill(TOKEN)
+    page.keyboard.press("Enter")
+    page.locator(".card img").first.evaluate("image => image.decode()")
+    page.context.clear_cookies()
+    page.goto(f"{locked_server.url}#token={TOKEN}")
+    expect(page).to_have_url(f"{locked_server.url}#/search")
+    page.get_by_role("link", name="Skipped").click()
+    expect(page.get_by_role("heading", name="Skipped files")).to_be_visible()
+    page.errors[:] = [error for error in page.errors if "status of 401" not in error]
