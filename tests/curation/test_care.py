@@ -36,6 +36,16 @@ def test_a_backup_replaces_nothing_but_an_unfinished_one(clinic_copy, tmp_path, 
                 archive.backup(tmp_path / place)
 
 
+def test_an_archive_on_read_only_media_is_backed_up(clinic_copy, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("os.access", lambda *_: False)
+        with Archive.open(clinic_copy) as archive:
+            archive.backup(tmp_path / "backup")
+            assert not (clinic_copy / "archive.sqlite-shm").exists()
+    with Archive.open(tmp_path / "backup") as restored:
+        assert restored.cohort().total == 26
+
+
 def test_check_rebuilds_what_is_in_use_and_clears_the_rest(clinic_copy, clinic):
     with Archive.open(clinic_copy) as archive:
         index(archive, clinic.images / "photo.png")
@@ -44,7 +54,7 @@ def test_check_rebuilds_what_is_in_use_and_clears_the_rest(clinic_copy, clinic):
             path.write_bytes(path.read_bytes()[:200].ljust(path.stat().st_size, b"\0"))
         report = archive.check()
         assert (report.problems, report.rebuilt, report.images) == ([], ["encoder"], 26)
-        assert len(list(clinic_copy.glob("derived/*"))) == 1
+        assert len(list(clinic_copy.glob("derived/*/features-*"))) == 1
         assert archive.search(clinic.stranger) == before
         assert archive.check(method=TINY).rebuilt == ["encoder", TINY]
 

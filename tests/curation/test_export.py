@@ -1,11 +1,13 @@
 import csv
 import json
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from archives import TINY, index, write_png, write_table
+from archives import COMMAND, TINY, index, write_png, write_table
 from dicom_files import phantom, write_dicom
 from hypothesis import given
 from hypothesis import strategies as st
@@ -138,3 +140,11 @@ def test_the_commands(clinic, medalike, tmp_path):
         True,
         True,
     )
+
+
+def test_list_ends_quietly_when_its_reader_leaves(clinic):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, "list", "-a", clinic.folder, "--json"]
+    with os.fdopen(writer) as pipe:
+        assert subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, check=False).stderr == b""

@@ -56,3 +56,11 @@ def test_a_patient_is_shown_by_the_middle_of_their_largest_series(archive, tmp_p
 def test_refusals(opened, wrong):
     with pytest.raises(QueryError):
         opened.cohort(**wrong)
+
+
+def test_a_table_that_joins_patients_shows_at_once(clinic_copy, tmp_path):
+    rows = ("path", "patient_id"), ("p0-0.dcm", "same"), ("p1-0.dcm", "same")
+    with Archive.open(clinic_copy) as archive:
+        assert archive.cohort(by="patient").total == 14
+        archive.label(write_table(tmp_path / "t.csv", *rows))
+        assert archive.cohort(by="patient").total == 13

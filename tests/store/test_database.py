@@ -59,8 +59,10 @@ def test_a_damaged_database_is_explained(clinic, clinic_copy, damage):
     ids=["empty", "cut short", "bad header"],
 )
 def test_damaged_derived_files_are_made_again(clinic, clinic_copy, damage):
+    with Archive.open(clinic_copy) as archive:
+        archive.check()  # leaves only what a search needs
     files = {path: path.stat().st_size for path in clinic_copy.glob("derived/*/*")}
-    assert len(files) == 3
+    assert len(files) == 4
     for path in files:
         path.write_bytes(damage(path.read_bytes()))
     assert search(clinic_copy, clinic.stranger) == search(clinic.folder, clinic.stranger)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,11 +16,15 @@ import pytest
 from archives import ENVIRONMENT, TINY, index, write_png, write_table
 from dicom_files import phantom, write_dicom
 from PIL import Image
+from servers import serving
 
 from medalike import Archive
 from medalike.answering import fitted
 from medalike.errors import ArchiveError, QueryError
-from medalike.store import erasure
+from medalike.imaging import Header
+from medalike.sources.addresses import Instance
+from medalike.store import Database, erasure, files, forgotten
+from medalike.store.entries import FileEntry, ImageEntry, Location, SkippedEntry
 
 WORDS = [b"Quixley", b"zebrafever", b"wombat", b"axolotl", b"narwhal", b"1.9.8877"]
 
@@ -130,16 +135,28 @@ def test_the_encoders_patches_and_features_go_too(clinic_copy):
 
 
 def test_an_open_archive_stops_answering_from_memory(ward):
-    with Archive.open(ward.folder) as serving:
-        her = serving.search(text="wombat", method=TINY).hits[0]
-        assert len(stored(serving)) == 12
+    with Archive.open(ward.folder) as reader:
+        her = reader.search(text="wombat", method=TINY).hits[0]
+        assert len(stored(reader)) == 12
         with Archive.open(ward.folder) as other:
             other.forget(patient="JANE")
         assert not found_in(ward.folder, ward.hers)
-        assert stored(serving) == OTHERS
-        assert serving.search(text="wombat", method=TINY).hits == []
+        assert stored(reader) == OTHERS
+        assert reader.search(text="wombat", method=TINY).hits == []
         with pytest.raises(QueryError):
-            serving.picture(her.id)
+            reader.picture(her.id)
+        assert not found_in(ward.folder, ward.hers)
+
+
+def test_a_running_server_stops_showing_them(ward, tmp_path):
+    with serving(ward.folder, tmp_path, "--method", TINY, "--workers", "1") as server:
+        [hit] = server.get("search", text="wombat").json()["hits"]
+        assert server.get(f"images/{hit['id']}/preview").ok
+        with Archive.open(ward.folder) as archive:
+            archive.forget(patient="JANE")
+        assert not server.get(f"images/{hit['id']}/preview").ok
+        assert server.get("search", text="wombat").json()["hits"] == []
+        assert server.get("images").json()["images"] == 8
         assert not found_in(ward.folder, ward.hers)
 
 
@@ -159,9 +176,9 @@ def test_a_search_that_began_earlier_leaves_no_stale_files(ward, monkeypatch):
 
     monkeypatch.setattr(fitted, "project", project_late)
     monkeypatch.setattr(erasure.derived, "clear", lambda folder: (clear(folder), cleared.set()))
-    with Archive.open(ward.folder) as serving, Archive.open(ward.folder) as archive:
+    with Archive.open(ward.folder) as reader, Archive.open(ward.folder) as archive:
         answers = []
-        search = threading.Thread(target=lambda: answers.append(serving.search(text="wombat", method=TINY)))
+        search = threading.Thread(target=lambda: answers.append(reader.search(text="wombat", method=TINY)))
         search.start()
         assert began.wait(60)
         archive.forget(patient="JANE")
@@ -321,6 +338,40 @@ def test_a_pseudonym_from_a_table_reaches_the_id_in_the_header(archive, tmp_path
     assert traces(tmp_path / "archive") == set()
     scan(tmp_path / "in/c.dcm", 3, study="1.4")
     assert index(archive, tmp_path / "in").forgotten == 3
+
+
+def test_skipped_instances_of_their_study_in_a_pacs_go_too(tmp_path):
+    def url(study, instance):
+        return Location(
+            Instance(study, f"{study}.{instance}", instance).url("https://pacs.invalid/web"), 0, 0
+        )
+
+    sizes = {"frame": 0, "width": 1, "height": 1, "position": None, "preview_scale": 1}
+    kinds = {"is_generic": False, "is_hounsfield": False}
+    plain = ImageEntry(**sizes, **kinds, pixel_hash=b"", preview=b"", descriptions=[])
+    with closing(Database(tmp_path / "archive", create=True)) as database:
+        with database.writing():
+            for seed, (patient, study) in enumerate([("JANE", "1.9.8877"), ("BOB", "1.3")]):
+                image = replace(plain, pixel_hash=bytes([seed]))
+                header = Header(patient_id=patient, study_uid=study, series_uid=f"{study}.1")
+                files.store_file(
+                    database, FileEntry(url(study, "1"), image.pixel_hash, header, 1, [image]), []
+                )
+                files.store_skipped(database, SkippedEntry(url(study, "2"), "A report."))
+        archive = Archive(database)
+        assert archive.forget(patient="JANE").files == [url("1.9.8877", "1").path]
+        assert [path for path, _ in archive.skipped()] == [url("1.3", "2").path]
+        for study, is_admitted in (("1.9.8877", False), ("1.4", True)):
+            failed = SkippedEntry(url(study, "3"), "It did not arrive.")
+            assert forgotten.admits(database, failed, include_forgotten=False) == is_admitted
+        assert not found_in(tmp_path / "archive", WORDS)
+
+
+def test_forget_refuses_to_run_inside_a_scan(ward):
+    with Archive.open(ward.folder) as archive, archive.scan_cohort() as entries:
+        with pytest.raises(ArchiveError, match="collect"):
+            archive.forget(image=next(entries).case.id)
+        assert len(stored(archive)) == 12
 
 
 @pytest.mark.parametrize(

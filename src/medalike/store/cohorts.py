@@ -62,7 +62,7 @@ class Selector:
 def _select(database: Database, where: Where | None, words: str | None, by: Unit) -> Selection:
     if by not in get_args(Unit):
         raise QueryError(f"A cohort cannot be by '{by}'; choose from {', '.join(get_args(Unit))}.")
-    table = Derived(database.folder, "cohorts").arrays("table", database.revision, lambda: _table(database))
+    table = Derived(database.folder, "ties").arrays("order", database.ties_revision, lambda: _table(database))
     chosen = np.ones(len(table["image"]), bool)
     if where:
         chosen &= matching(database, where, table["image"])

@@ -80,9 +80,20 @@ class Database:
         """Changes whenever anything does that a search depends on."""
         return str(self.setting("revision"))
 
-    def revise(self) -> None:
+    @property
+    def ties_revision(self) -> str:
+        """Changes with the images and their patients, but not with their labels."""
+        return self.setting("ties revision") or self.revision
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._connect().in_transaction
+
+    def revise(self, *, labels_only: bool = False) -> None:
         # Not a counter: a restored backup would count to the same number with other contents.
         self.set("revision", secrets.token_hex(8))
+        if not labels_only:
+            self.set("ties revision", self.revision)
 
     def empty_log(self, wait_seconds: float) -> bool:
         """Moves the write-ahead log into the file, unless a reader of an earlier state outlasts the wait."""
@@ -128,6 +139,8 @@ class Database:
             if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
                 raise self._unusable(str(error)) from error
             raise
+        except BrokenPipeError:
+            raise  # whoever read the command's output has had enough
         except OSError as error:
             raise self._unusable(error.strerror or str(error)) from error
 

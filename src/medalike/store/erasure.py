@@ -32,6 +32,8 @@ def preview(database: Database, target: Target) -> Erasure:
 
 
 def forget(database: Database, target: Target) -> Erasure:
+    if database.in_transaction:
+        raise ArchiveError("Nothing can be erased while a cohort is being scanned; collect the ids first.")
     with database.sole_writer():
         with database.writing():
             found = extent.find(database, target)

@@ -9,6 +9,7 @@ from medalike.arrays import Ints
 from medalike.imaging import Header
 from medalike.store import identities
 from medalike.store.database import Database
+from medalike.store.derived import Derived
 
 MOST_PATIENTS_A_PICTURE = 2
 """The same pixels under two ids are one patient filed twice. Under more, they are some stock screen."""
@@ -36,6 +37,11 @@ _TIES = (
 
 def group_of_each_image(database: Database) -> Ints:
     """Indexed by image id; images that are joined have the same number."""
+    derived = Derived(database.folder, "ties")
+    return derived.arrays("groups", database.ties_revision, lambda: {"groups": _join(database)})["groups"]
+
+
+def _join(database: Database) -> Ints:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

@@ -56,10 +56,10 @@ def store_labelling(database: Database, labelling: Labelling, origin: str) -> No
     """Replaces the fields that the labelling sets, and leaves all others."""
     changed = [_drop_carried(database, labelling)]
     changed += [_set_field(database, *key, values, origin) for key, values in labelling.values.items()]
-    changed += [_state_patients(database, target, named) for target, named in labelling.patients.items()]
+    retied = [_state_patients(database, target, named) for target, named in labelling.patients.items()]
     _record_disputes(database, labelling)
-    if any(changed):
-        database.revise()
+    if any(changed + retied):
+        database.revise(labels_only=not any(retied))
 
 
 def _drop_carried(database: Database, labelling: Labelling) -> bool:
@@ -104,7 +104,7 @@ def set_image_labels(database: Database, image: int, labels: Sequence[str], orig
     spelt = common_spellings(Counter(given), StoredCatalogue(database).findings())
     database.execute("DELETE FROM disputes WHERE image = ? AND field = 'label'", image)
     if _set_field(database, Target("image", image), "label", tuple(spelt[each] for each in given), origin):
-        database.revise()
+        database.revise(labels_only=True)
 
 
 def _set_field(database: Database, target: Target, field: str, values: tuple[str, ...], origin: str) -> bool:
