@@ -39,14 +39,28 @@ def align(query: Floats, stored: Floats) -> Ints:
     return np.asarray(pairings[merits.argmax()])
 
 
+def change_alike(query: Floats, paired: Floats) -> float:
+    """From -1 to 1: how alike two runs of as many slices change from one to the next."""
+    return float(_changes_alike(unit_rows(query), unit_rows(paired)[None])[0])
+
+
 def _evenly_spaced(query: Floats, stored: Floats, likeness: Floats) -> Ints:
-    """Tries pairs of ends: some spread over the series, and those most like the query's own."""
-    spread = _spread(0, len(stored) - 1, _ENDS)
-    firsts, lasts = (np.union1d(spread, np.argsort(-likeness[end])[:_ENDS]) for end in (0, -1))
+    """Tries ends spread over the series, and those most like the query's own, then closes in on the best."""
+    last, reach = len(stored) - 1, len(stored) // _ENDS + 1
+    spread = _spread(0, last, _ENDS)
+    best = _best_line(query, stored, *(np.r_[spread, np.argsort(-likeness[end])[:_ENDS]] for end in (0, -1)))
+    while reach > 1:
+        around = np.r_[0, _spread(-reach, reach, _ENDS)]
+        best = _best_line(query, stored, *((best[end] + around).clip(0, last) for end in (0, -1)))
+        reach = 2 * reach // _ENDS + 1
+    return best
+
+
+def _best_line(query: Floats, stored: Floats, firsts: Ints, lasts: Ints) -> Ints:
     probes = np.unique(_spread(0, len(query) - 1, _PROBES))
-    pairings = _spread(*(ends.ravel() for ends in np.meshgrid(firsts, lasts)), len(query))
-    merits = [_merits(query[probes], stored, some) for some in np.split(pairings[:, probes], len(lasts))]
-    return np.asarray(pairings[np.concatenate(merits).argmax()])
+    lines = [_spread(np.unique(firsts), last, len(query)) for last in np.unique(lasts)]
+    merits = np.concatenate([_merits(query[probes], stored, some[:, probes]) for some in lines])
+    return np.asarray(np.concatenate(lines)[merits.argmax()])
 
 
 def _spread(first: Ints | int, last: Ints | int, count: int) -> Ints:
@@ -55,10 +69,13 @@ def _spread(first: Ints | int, last: Ints | int, count: int) -> Ints:
 
 def _merits(query: Floats, stored: Floats, pairings: Ints) -> Floats:
     paired = stored[pairings]
-    changes = (paired - paired.mean(axis=1, keepdims=True)).reshape(len(pairings), -1)
-    change_alike = unit_rows(changes) @ unit_rows((query - query.mean(axis=0)).ravel())
     likeness = paired.reshape(len(pairings), -1) @ query.ravel() / len(query)
-    return np.asarray(change_alike + _LIKENESS_WEIGHT * likeness)
+    return np.asarray(_changes_alike(query, paired) + _LIKENESS_WEIGHT * likeness)
+
+
+def _changes_alike(query: Floats, runs: Floats) -> Floats:
+    changes = (runs - runs.mean(axis=1, keepdims=True)).reshape(len(runs), -1)
+    return np.asarray(unit_rows(changes) @ unit_rows((query - query.mean(axis=0)).ravel()))
 
 
 def _unshifted(query: Floats, stored: Floats, pairing: Ints) -> Floats:

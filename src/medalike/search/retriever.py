@@ -10,17 +10,19 @@ from medalike.encoders import Dinov2
 from medalike.errors import QueryError
 from medalike.methods import Method
 from medalike.search import feedback, learned, series
-from medalike.search.alignment import align
 from medalike.search.features import project
 from medalike.search.gallery import Gallery
 from medalike.search.judge import Judge, Sighting, Verdict
 from medalike.search.learned import Model
-from medalike.search.query import Query, Result, Scope, SliceMatches
+from medalike.search.query import Query, Result, Scope
 from medalike.search.ranking import best, best_of_each_group
 from medalike.search.regions import CorrelationLocator, Locator, PatchLocator
 from medalike.search.votes import vote
 
 _UNLABELLED_SHORTLIST = 500
+_SWAY_OF_MARKS = 3.0
+"""In a search by region, marks count this many times what the likeness of whole images does."""
+
 _ODDS_OF_A_MARK = 3.0
 """A liked image makes its diagnosis this much more wanted, and an unliked one this much less."""
 
@@ -59,9 +61,11 @@ class Retriever:
         scores = self._refined(similarity, scope, selecting)
         words = scope.words.gains(rows) if scope.words else 0
         chances = verdict.learned_chances
+        pairings = self._pairings(seen)
         boxes: dict[int, Floats] = {}
         if query.region and len(rows):
-            scores = self._locator.context_weight * scores + words
+            swayed = scores + (_SWAY_OF_MARKS - 1) * (scores - (0 if similarity is None else similarity))
+            scores = self._locator.context_weight * swayed + words
             located = self._locator.locate(query.region, rows, scores, scope.k)
             rows, boxes = located.rows, dict(zip(located.rows.tolist(), located.boxes, strict=True))
             scores[rows] += located.similarity
@@ -69,21 +73,20 @@ class Retriever:
                 chances = chances * np.nan_to_num(np.exp(vote(self.gallery, scores, own_groups)))
         else:
             scores = scores + words
+            if pairings:
+                scores += pairings.gains(scores, rows)
         if selecting and chances is not None:
             scores += self._bonus(chances, selecting, scope, scores, rows)
 
-        is_series = seen is not None and len(seen.by_slice) > 1
-        hits = self._pick(scores, rows, query, scope, is_series=is_series)
-        matches = self._slice_matches(seen, hits) if seen and is_series else {}
-        if matches and not query.region:
-            matches = _shown_by_the_middle(matches, scores, eligible)
-            hits = np.array([*matches])
+        hits = self._pick(scores, rows, query, scope, is_series=pairings is not None)
+        if pairings and not query.region:
+            hits = pairings.shown(hits, scores, eligible)
         return Result(
             hits=hits,
             scores=scores,
             similarity=similarity,
             boxes=boxes,
-            slice_matches=matches,
+            slice_matches=pairings.matches(hits) if pairings else {},
             familiar=verdict.familiar,
             differential=verdict.differential,
             left_out=int(np.count_nonzero(wanted & ~eligible)),
@@ -157,13 +160,10 @@ class Retriever:
             return best_of_each_group(scores, rows, self.gallery.series_of_rows, scope.k)
         return best(scores, rows, scope.k)
 
-    def _slice_matches(self, seen: Sighting, hits: Ints) -> SliceMatches:
-        matches: SliceMatches = {}
-        for hit in hits.tolist():
-            rows = self.gallery.series_around(hit)
-            paired = rows[align(seen.features, self.features[rows])].tolist()
-            matches[hit] = [(row, float(each[row])) for row, each in zip(paired, seen.by_slice, strict=True)]
-        return matches
+    def _pairings(self, seen: Sighting | None) -> series.Pairings | None:
+        if seen is None or len(seen.by_slice) == 1:
+            return None
+        return series.Pairings(self.gallery, self.features, seen.features, seen.by_slice)
 
     @cached_property
     def _locator(self) -> Locator:
@@ -173,13 +173,3 @@ class Retriever:
         if gallery.preview is None:
             raise QueryError("This gallery has neither patches nor previews; search without a region.")
         return CorrelationLocator(gallery.preview, gallery.groups)
-
-
-def _shown_by_the_middle(matches: SliceMatches, scores: Floats, eligible: Mask) -> SliceMatches:
-    """The middle slice's match stands for a series, with its score, unless another slice earned the place."""
-    shown: SliceMatches = {}
-    for hit, pairs in matches.items():
-        middle = pairs[len(pairs) // 2][0]
-        row = middle if eligible[middle] and series.are_tied(scores[hit], scores[middle]) else hit
-        scores[row], shown[row] = scores[hit], pairs
-    return shown
