@@ -38,4 +38,4 @@ def looks_like_ct(pixels: Pixels, to_units: Callable[[Floats], Floats] = np.asar
         return np.count_nonzero((values >= low) & (values <= high)) / values.size
 
     between = share(-600, -350)
-    return min(share(-1050, -800), share(-150, 100)) > max(0.02, 2 * between)
+    return bool(min(share(-1050, -800), share(-150, 100)) > max(0.02, 2 * between))
