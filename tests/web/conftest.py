@@ -10,11 +10,13 @@ from servers import MARKUP, TOKEN, serving
 from medalike import Archive
 
 
-def write_series(folder, patient, seed):
-    """Five CT slices, whose names run against their order."""
+def write_series(folder, patient, seed, shift=0):
+    """Five CT slices, whose names run against their order. With a `shift` they are copies of nothing."""
     uids = {"StudyInstanceUID": f"1.3.{seed}", "SeriesInstanceUID": f"1.3.{seed}.1"}
     return [
-        write_ct(folder / f"{patient}{9 - z}.dcm", ct_phantom(seed + z), z=z, PatientID=patient, **uids)
+        write_ct(
+            folder / f"{patient}{9 - z}.dcm", ct_phantom(seed + z) + shift, z=z, PatientID=patient, **uids
+        )
         for z in range(5)
     ]
 
@@ -32,7 +34,7 @@ def ward(clinic, tmp_path_factory):
     with Archive.open(folder) as archive:
         archive.index(images, clinic.images, labels=table, method=["encoder", TINY], workers=1)
     return SimpleNamespace(
-        folder=folder, images=images, stored=stored, asked=write_series(root / "asked", "new", 101)
+        folder=folder, images=images, stored=stored, asked=write_series(root / "asked", "new", 101, shift=1)
     )
 
 

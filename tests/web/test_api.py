@@ -52,7 +52,7 @@ def test_a_series_is_decoded_in_order_with_its_units(server, ward):
     assert [(frame["slice"], frame["file"]) for frame in frames] == [(n, 4 - n) for n in range(5)]
     for z, frame in enumerate(frames):
         units = frame["lowest"] + (frame["pixels"] - 1.0) * frame["step"]
-        np.testing.assert_allclose(units, ct_phantom(101 + z), atol=0.1)
+        np.testing.assert_allclose(units, ct_phantom(101 + z) + 1, atol=0.1)
 
 
 def test_a_folder_of_several_series_lists_them(server, ward):
@@ -61,6 +61,11 @@ def test_a_folder_of_several_series_lists_them(server, ward):
         ["CT, folder 1, 5 slices", "CT, folder 1, 2 slices"],
         2,
     )
+
+
+def test_ct_without_a_rescale_is_not_taken_for_hounsfield_units(server):
+    [frame] = unpack(server.get(f"images/{server.id_of('p0-0')}/pixels").content)["frames"]
+    assert frame["is_hounsfield"] is False
 
 
 def test_slices_of_a_stored_series_come_in_order(server, ward):

@@ -109,7 +109,7 @@ def test_an_endless_upload_stops_at_the_limit(monkeypatch, limit, value):
         async with uploads.received(Request(scope, receive)):
             pass
 
-    with pytest.raises((HTTPException, QueryError), match="over .* the limit"):
+    with pytest.raises((HTTPException, QueryError), match=r"over .* the limit"):
         asyncio.run(upload())
 
 

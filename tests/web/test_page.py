@@ -185,7 +185,7 @@ def test_a_phone_needs_no_sideways_scrolling_and_every_control_has_a_name(page, 
     for address, sign in [
         ("search", ".card"),
         (f"search?image={other}", ".differential li"),
-        ("browse", ".pager"),
+        ("browse?by=image", ".pager"),
         ("skipped", "td"),
         (f"search?image={query}&open={other}", ".chips li"),
     ]:

@@ -1,16 +1,19 @@
 """What `Archive` gives a viewer."""
 
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from archives import TINY, index, write_png, write_table
 from dicom_files import ct_phantom, phantom, write_ct, write_dicom
+from servers import unpack
 
 from medalike.answering import viewing
-from medalike.errors import QueryError
+from medalike.errors import ImageError, QueryError
 from medalike.imaging import open_image
 from medalike.indexing import labelling
+from medalike.web import wire
 
 WINDOW = {"WindowCenter": 900, "WindowWidth": 1500}
 
@@ -32,6 +35,18 @@ def test_levels_show_a_frame_as_it_is_displayed(tmp_path, pixels, attributes):
         frame = file.frame(0)
     levels = frame.levels()
     np.testing.assert_allclose(levels.greys[levels.pixels].astype(int), frame.display(), atol=1)
+
+
+def test_every_real_format_is_packed_whole(data):
+    packed = 0
+    for path in sorted((data / "formats").rglob("*")):
+        with suppress(ImageError), open_image(path) as file:
+            levels = file.frame(file.default_frame).levels().within(301)
+            [frame] = unpack(wire.packed([(levels, {})]))["frames"]
+            np.testing.assert_array_equal(frame["pixels"], levels.pixels)
+            assert not frame["levels"] or frame["pixels"].max() < frame["levels"], path.name
+            packed += 1
+    assert packed > 60
 
 
 def test_a_long_stack_is_scaled_down_and_a_longer_refused(tmp_path, monkeypatch):

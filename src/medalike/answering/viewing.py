@@ -18,7 +18,7 @@ from medalike.store import Database, facts, viewing
 LONGEST_SIDE = 4096
 MOST_SLICES = 3000
 _STACK_PIXELS = 64_000_000
-"""A stack with more is scaled down to this; 240 slices of 512 px are not."""
+"""A stack with more is scaled down to this; 244 slices of 512 px are not."""
 _MOST_DECODED_PIXELS = 2_000_000_000
 
 

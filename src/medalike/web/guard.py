@@ -26,6 +26,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([^:]+))(?::\d+)?")
+_PLACE = re.compile(r'^ +File ".+\.py", line \d+, in \S+$', re.MULTILINE)
 _log = logging.getLogger("medalike.web")
 
 
@@ -65,7 +66,8 @@ class Guard:
             await Response(status_code=400)(scope, receive, send_with_headers)
         except Exception as error:
             # Its message may quote a file or a label, so only its kind and place are logged.
-            _log.error("%s at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+            places = _PLACE.findall("".join(traceback.format_exception(error)))
+            _log.error("A request failed with %s at\n%s", type(error).__name__, "\n".join(places))
             if not started:
                 failure = problem(500, "medalike failed on this request; its terminal shows where.")
                 await failure(scope, receive, send_with_headers)

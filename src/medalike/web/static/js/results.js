@@ -3,7 +3,7 @@
 import { card, grid, thumbnail } from "./cards.js";
 import { unfamiliar } from "./differential.js";
 import { button, el, notice } from "./dom.js";
-import { changed, go } from "./route.js";
+import { changed, current, go } from "./route.js";
 import { counted, inPageTerms } from "./wording.js";
 
 export const FIRST_HITS = 12;
@@ -29,7 +29,8 @@ export function results(answer, state, window) {
   ];
 }
 
-function toggle(mark, id, state) {
+function toggle(mark, id) {
+  const { state } = current(); // the hits on show may be those from before the last mark
   const without = (each) => state[each].filter((other) => other !== id);
   const marks = { like: without("like"), unlike: without("unlike") };
   if (!state[mark].includes(id)) marks[mark].push(id);
@@ -37,7 +38,7 @@ function toggle(mark, id, state) {
 }
 
 function markButton(mark, id, state) {
-  return button(MARKS[mark], () => toggle(mark, id, state), {
+  return button(MARKS[mark], () => toggle(mark, id), {
     "aria-pressed": state[mark].includes(id),
     "data-key": `${mark} ${id}`,
     title: mark === "like" ? "Find more like this" : "Find fewer like this",
@@ -47,7 +48,7 @@ function markButton(mark, id, state) {
 function marked(state) {
   const groups = Object.entries({ like: "More like", unlike: "Less like" }).map(([mark, text]) => {
     const remover = (id) =>
-      button(thumbnail({ id }), () => toggle(mark, id, state), { "aria-label": "Remove mark", title: "Remove mark" });
+      button(thumbnail({ id }), () => toggle(mark, id), { "aria-label": "Remove mark", title: "Remove mark" });
     return state[mark].length && [el("span.faint", {}, text), state[mark].map(remover)];
   });
   const clear = button("Clear marks", () => go({ like: null, unlike: null }));

@@ -153,7 +153,7 @@ export class Viewer {
     const { frame, stack, zoom } = this;
     const [topLeft, topRight, bottomLeft] = this.#corners;
     fill(topLeft, frame && stack.slices.length > 1 && `${this.shownIndex + 1} / ${stack.slices.length}`);
-    fill(topRight, frame?.is_preview && "Preview only: the original is out of reach");
+    fill(topRight, frame?.is_preview && "Preview, not the original");
     const scaledDown = frame && !frame.is_preview && frame.columns < frame.width && ", scaled down";
     fill(bottomLeft, frame && `${frame.width} × ${frame.height}`, scaledDown, zoom > 1 && ` · ${rounded(zoom)}×`);
   }
