@@ -79,8 +79,8 @@ export class QueryPanel {
     this.#setTitle(await titleOf(state, signal));
   }
 
-  fail() {
-    this.viewer.clear("Nothing to show");
+  fail(error) {
+    this.viewer.clear(error.message);
     this.#setTitle("");
   }
 

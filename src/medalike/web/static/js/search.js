@@ -32,15 +32,11 @@ async function show(state) {
   if (!answer) fill(hits, notice("empty", "Searching…"));
   await run(
     async (signal) => {
-      const showing = query.showPicture(state, signal).catch((error) => {
-        if (!signal.aborted) query.fail();
-        throw error;
-      });
-      const [shown, found] = await Promise.allSettled([showing, search(state, signal)]);
-      signal.throwIfAborted();
-      if (shown.reason || found.reason) throw shown.reason ?? found.reason;
-      answer = found.value;
+      // A long series takes longer to decode than to search with, so the hits do not wait for it.
+      const showing = query.showPicture(state, signal).catch((error) => signal.aborted || query.fail(error));
+      answer = await search(state, signal);
       showAnswer(state);
+      await showing;
     },
     (error) => {
       answer = null;
