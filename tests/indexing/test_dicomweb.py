@@ -1,6 +1,8 @@
 """A small DICOMweb server on loopback, for what Orthanc never does. It ignores filters and offsets."""
 
 import json
+import shutil
+import ssl
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 from archives import TINY, index
 from dicom_files import phantom, write_dicom
+from orthanc import write_certificate
 
 from medalike import IncompleteError
 from medalike.errors import SourceError
@@ -88,6 +91,24 @@ def test_a_redirect_is_not_followed_and_the_archive_stays_incomplete(archive, se
         index(archive)
     assert index(archive, server.url).files == 1
     assert archive.status().pacs == {server.url: None}
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_https_is_trusted_only_by_the_named_authority(archive, server, tmp_path, monkeypatch):
+    _, certificate, both = write_certificate(tmp_path)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(both)
+
+    def accept_securely():
+        plain, address = server.socket.accept()
+        return context.wrap_socket(plain, server_side=True), address
+
+    server.get_request, url = accept_securely, server.url.replace("http", "https")
+    with pytest.raises(IncompleteError, match="not trusted"):
+        index(archive, url)
+    assert server.requests == []
+    monkeypatch.setenv("MEDALIKE_PACS_CA", str(certificate))
+    assert index(archive, url).images == 3
 
 
 def test_a_file_over_the_limit_is_refused(archive, server, monkeypatch):

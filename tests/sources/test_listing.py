@@ -93,6 +93,10 @@ def test_a_server_that_ignores_dates_is_narrowed_here():
 
 
 def test_what_cannot_be_checked_is_said():
+    nameless = Server([("20240101", "")] * 5, 3)
+    for each in nameless.instances:
+        each["PatientID"] = ""
+    assert "in parts" in listed(nameless)[1].doubt
     assert "does not count" in listed(Server([("20240101", "")], 9, counts=False))[1].doubt
     assert "no studies at all" in listed(Server([], 9))[1].problem
     assert "nothing that matches" in listed(Server([("20240101", "")], 9), modalities=("MR",))[1].doubt

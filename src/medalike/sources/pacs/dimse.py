@@ -35,6 +35,13 @@ _USUAL_CLASSES: list[str] = [
     uid.XRayAngiographicImageStorage,
     uid.EnhancedCTImageStorage,
     uid.EnhancedMRImageStorage,
+    uid.BasicTextSRStorage,
+    uid.EnhancedSRStorage,
+    uid.ComprehensiveSRStorage,
+    uid.XRayRadiationDoseSRStorage,
+    uid.KeyObjectSelectionDocumentStorage,
+    uid.GrayscaleSoftcopyPresentationStateStorage,
+    uid.EncapsulatedPDFStorage,
 ]
 
 

@@ -12,6 +12,7 @@ _CAPPED = "it caps its answers, and smaller queries could not find all that it h
 _EMPTY = "it lists no studies at all; check that this account or AE title may query it"
 _NO_MATCH = "it lists nothing that matches; if it should, check that this account or AE title may query it"
 _UNDATED = "it caps its answers, so it was listed by date, which finds no undated studies that it may hold"
+_INSEPARABLE = "its studies cannot be asked for in parts, so a silent cap on them would go unnoticed"
 _UNCOUNTED = "it does not count its series or instances, so a silent cap on those would go unnoticed"
 
 
@@ -49,6 +50,8 @@ class Listing:
         self.has_answered = True
         if studies.is_short:
             self.problem = _CAPPED
+        elif studies.is_unsure:
+            self.doubt = _INSEPARABLE
         elif studies.is_capped and not (narrowing.since or narrowing.until):
             self.doubt = _UNDATED
         for study in studies.rows:

@@ -20,6 +20,8 @@ class Studies:
     is_capped: bool
     is_short: bool
     """Capped, and some part could not be made small enough."""
+    is_unsure: bool
+    """No smaller query could show whether there is a cap."""
 
 
 @dataclass(frozen=True)
@@ -81,15 +83,21 @@ def find_studies(connection: Connection, narrowing: Narrowing) -> Studies:
         else:
             has_strays |= not all(map(day_of, matches.rows))
         waiting += [(part, connection.find("STUDY", part.query())) for part in parts]
-    # Anonymised studies often share one date and time. Their patient ids still show whether there are more.
-    for character in string.digits + string.ascii_uppercase if crowded or has_strays else ():
-        if first.is_cut or len(found) > size:
-            break
-        found |= _by_uid(connection.find("STUDY", whole.query() | {"PatientID": f"*{character}"}).rows)
+    is_unsettled, is_unsure = bool(crowded or has_strays), False
+    if is_unsettled and not first.is_cut and len(found) == size:
+        by_patient = _by_patient_id(connection, whole)
+        is_unsure = not by_patient.keys() >= found.keys()
+        found |= by_patient
     is_capped = first.is_cut or len(found) > size
-    return Studies(
-        [found[uid] for uid in sorted(found)], is_capped, is_capped and bool(crowded or has_strays)
-    )
+    return Studies([found[uid] for uid in sorted(found)], is_capped, is_capped and is_unsettled, is_unsure)
+
+
+def _by_patient_id(connection: Connection, span: _Span) -> dict[str, Row]:
+    """Anonymised studies often share one date and time. The ends of their ids show if there are more."""
+    found: dict[str, Row] = {}
+    for character in string.digits + string.ascii_uppercase:
+        found |= _by_uid(connection.find("STUDY", span.query() | {"PatientID": f"*{character}"}).rows)
+    return found
 
 
 def day_of(study: Row) -> str:

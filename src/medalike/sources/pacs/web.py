@@ -96,6 +96,7 @@ class _Session(requests.Session):
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         request.headers.pop("Host", None)  # dicomweb-client's lacks the port
+        request.url = str(request.url).replace("%2A", "*")  # Orthanc finds nothing for an escaped wildcard
         options["verify"] = self._settings.authorities or options.get("verify") or True
         response = super().send(request, **options)
         if response.status_code not in (HTTPStatus.OK, HTTPStatus.NO_CONTENT):
