@@ -3,7 +3,7 @@
     uv run python benchmarks/auditing.py copies labels busi
     uv run python benchmarks/auditing.py scale --work DIR
 
-`--work` keeps the archives for the next run. The large one takes minutes and 5 GB to make; large_archive.py
+`--work` keeps the archives for the next run. The large one takes minutes and 4 GB to make; large_archive.py
 says how it is filled. It exits with 1 if a target is missed.
 """
 
