@@ -46,6 +46,25 @@ with Archive.open(sys.argv[1], create=True) as archive:
 """
 
 
+# Lets pynetdicom's own thread run at all times, as it does for a moment between two requests.
+RACING = f"""
+import time
+from medalike.sources.pacs import client, connect
+client.ANSWER_SECONDS = 10
+with connect("{DIMSE}") as connection:
+    connection.check()
+    checkpoint = connection._client._association._reactor_checkpoint
+    checkpoint.clear = lambda: None
+    type(connection._client._association)._is_paused = property(lambda self: True, lambda self, value: None)
+    take = connection._client._association.dimse.msg_queue.get
+    def take_late(block, timeout):
+        time.sleep(0.02 * block)
+        return take(block, timeout)
+    connection._client._association.dimse.msg_queue.get = take_late
+    print(len(connection._client.find("STUDY", {{}}, None).rows))
+"""
+
+
 def ids(n):
     return {"StudyInstanceUID": f"1.2.777.{n}", "SeriesInstanceUID": f"1.2.777.{n}.1"}
 
@@ -232,6 +251,11 @@ def test_a_file_that_the_server_has_lost_is_reported_and_fetched_later(site, run
     assert archive.skipped()[0].reason.startswith("The PACS did not deliver")
     later = run(PACS=DIMSE)
     assert (later.code, later.report["files"], later.report["skipped"]) == (0, 1, 0)
+
+
+def test_no_answer_is_lost_to_pynetdicom_s_own_thread(site):
+    site.server.serve()
+    assert site.server.start([sys.executable, "-c", RACING]).communicate(timeout=120) == ("9\n", "")
 
 
 def test_labels_join_by_every_kind_of_key(site, run, archive, tmp_path):

@@ -147,7 +147,7 @@ class DimseClient:
             raise PassingError(self._unregistered)
         if not association.is_established and not association.rejected_contexts:
             raise self._why_unreachable()
-        self._association, self._sop_class = association, sop_class
+        self._association, self._sop_class = _keeping_answers(association), sop_class
         if contexts[0].abstract_syntax not in {
             each.abstract_syntax for each in association.accepted_contexts
         }:
@@ -175,6 +175,16 @@ class DimseClient:
     def _on_file(self, event: evt.Event) -> int:
         self._received[str(event.file_meta.MediaStorageSOPInstanceUID)] = event.encoded_dataset()
         return _SUCCESS
+
+
+def _keeping_answers(association: Association) -> Association:
+    """Keeps pynetdicom's own thread, the only caller that does not block, from taking messages.
+
+    When one request follows another closely, that thread can pass for paused, take an answer and drop it.
+    """
+    take = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: take(True) if block else (None, None)  # type: ignore[method-assign]
+    return association
 
 
 def _noting(context: ssl.SSLContext, failures: list[OSError]) -> ssl.SSLContext:
