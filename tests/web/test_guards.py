@@ -99,6 +99,7 @@ def test_a_body_that_is_not_whole_is_refused(tiny_server, body):
 @pytest.mark.parametrize(("limit", "value"), [("MOST_BYTES", 1000), ("MOST_FILES", 3)])
 def test_an_endless_upload_stops_at_the_limit(monkeypatch, limit, value):
     monkeypatch.setattr(uploads, limit, value)
+    monkeypatch.setattr(uploads, "_BATCH_BYTES", 1)
     chunks = iter([PART] * 20)
 
     async def receive():

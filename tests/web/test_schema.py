@@ -20,6 +20,7 @@ def test_schemathesis_finds_no_fault(locked_server, tmp_path):
         "--header": f"Authorization: Bearer {TOKEN}",
         "--phases": "coverage,fuzzing",
         "--max-examples": "15",
+        "--request-timeout": "60",
         "--seed": "1",
         "--checks": "all",
         # No schema can say which bytes are an image, or which fields an archive has.

@@ -1,5 +1,6 @@
 """Version 1 of the HTTP API."""
 
+import asyncio
 from collections import Counter
 from typing import Annotated, Any
 
@@ -85,7 +86,8 @@ async def search_upload(
 async def upload_pixels(service: Served, request: Request, series: shapes.Number | None = None) -> Response:
     """Every slice of an upload, decoded for a viewer."""
     async with service.uploading, uploads.received(request) as upload:
-        return Response(await service.queries.run(jobs.upload_pixels, upload, series), media_type=PIXELS)
+        await service.queries.run(jobs.upload_pixels, upload, series)
+        return Response(await asyncio.to_thread(upload.answer.read_bytes), media_type=PIXELS)
 
 
 @router.post("/explanation", openapi_extra=uploads.REQUEST_BODY, **_binary("image/png"))

@@ -32,13 +32,13 @@ def search_upload(archive: Archive, upload: Upload, method: str | None, options:
     )
 
 
-def upload_pixels(archive: Archive, upload: Upload, series: int | None) -> bytes:
+def upload_pixels(archive: Archive, upload: Upload, series: int | None) -> None:
     view = of_query(upload.path, series)
     places = [
         {"slice": number, "file": upload.numbers[each.path], "frame": each.frame}
         for number, each in view.slices.items()
     ]
-    return wire.packed(list(zip(view.levels, places, strict=True)), series=view.series)
+    upload.answer.write_bytes(wire.packed(list(zip(view.levels, places, strict=True)), series=view.series))
 
 
 def stored_pixels(archive: Archive, image: StoredId, *, from_source: bool) -> bytes:

@@ -21,12 +21,13 @@ MOST_BYTES = 2_000_000_000
 MOST_FILES = 5000
 
 _PAUSE_SECONDS = 60
+_BATCH_BYTES = 2 << 20
 _MALFORMED = "The upload is cut short or holds no file; send multipart/form-data with parts named 'files'."
 
 REQUEST_BODY = {
     "requestBody": {
         "required": True,
-        "description": "One image or volume, or the files of a series. File names may hold folders.",
+        "description": f"One image or volume, or up to {MOST_FILES} files of a series. Names may hold folders.",
         "content": {
             "multipart/form-data": {
                 "schema": {
@@ -37,7 +38,6 @@ REQUEST_BODY = {
                             "type": "array",
                             "items": {"type": "string", "format": "binary"},
                             "minItems": 1,
-                            "maxItems": MOST_FILES,
                         }
                     },
                 }
@@ -63,6 +63,8 @@ class Upload:
             self.numbers[str((folder / str(number)).rename(parent / f"file {rank}"))] = number
         self.path = next(iter(self.numbers)) if len(names) == 1 else str(folder)
         """What to search with."""
+        self.answer = folder / "answer"
+        """Where a worker may leave an answer that is too large to pipe quickly."""
 
     def named(self, text: str) -> str:
         """`text`, with the client's names in place of the paths here."""
@@ -92,12 +94,16 @@ async def received(request: Request) -> AsyncIterator[Upload]:
 
 async def _store(request: Request, boundary: bytes, folder: Path) -> list[str]:
     """Starlette's own parser would hold each slice in memory, or else open."""
-    parts, size, chunks = _Parts(folder), 0, request.stream()
+    parts, size, chunks, waiting = _Parts(folder), 0, request.stream(), bytearray()
     try:
         parser = parts.parser(boundary)
         while chunk := await asyncio.wait_for(anext(chunks, b""), _PAUSE_SECONDS):
             _check_size(size := size + len(chunk))
-            await asyncio.to_thread(parser.write, chunk)
+            waiting += chunk
+            if len(waiting) >= _BATCH_BYTES:
+                await asyncio.to_thread(parser.write, bytes(waiting))
+                waiting.clear()
+        await asyncio.to_thread(parser.write, bytes(waiting))
     except (FormParserError, TimeoutError):
         raise QueryError(_MALFORMED) from None
     except OSError as error:
