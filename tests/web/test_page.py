@@ -209,3 +209,12 @@ def test_a_token_is_asked_for_or_taken_from_the_address(page, locked_server):
     page.get_by_role("link", name="Skipped").click()
     expect(page.get_by_role("heading", name="Skipped files")).to_be_visible()
     page.errors[:] = [error for error in page.errors if "status of 401" not in error]
+
+
+def test_a_case_links_to_a_pacs_viewer_only_over_http(page, server):
+    for stem, url, links in (("n1", f"{server.url}viewer", 1), ("n2", "javascript:alert(1)", 0)):
+        case = server.get(f"images/{server.id_of(stem)}").json() | {"viewer_url": url}
+        page.route(f"**/images/{case['id']}", lambda route, _, case=case: route.fulfill(json=case))
+        page.goto(f"{server.url}#/skipped?open={case['id']}")
+        expect(page.locator("dd").last).to_have_text(case["id"])
+        expect(page.get_by_role("link", name="Open in the PACS viewer")).to_have_count(links)

@@ -27,7 +27,7 @@ _MALFORMED = "The upload is cut short or holds no file; send multipart/form-data
 REQUEST_BODY = {
     "requestBody": {
         "required": True,
-        "description": f"One image or volume, or up to {MOST_FILES} files of a series. Names may hold folders.",
+        "description": f"One image or volume, or up to {MOST_FILES} files of a series, named by path.",
         "content": {
             "multipart/form-data": {
                 "schema": {
