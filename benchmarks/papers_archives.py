@@ -1,15 +1,18 @@
 """The images of the published methods' experiments, and the archives that keep their vectors between runs."""
 
 import csv
+import math
 import random
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from diagnosis_sets import rows_of
 
 from medalike import Archive
 from medalike.labels import TableOptions
+from medalike.search import familiarity
 
 QUERY_FOLDS = ("0", "1")
 """No default was chosen on these."""
@@ -68,3 +71,8 @@ def archive_of(folder, cases, methods):
         options = TableOptions(keep=["fold", "split"])
         archive.index(*paths, labels=table, table=options, method=methods, workers=1)
         yield archive
+
+
+def never_abstaining():
+    """A context in which no gallery has enough patients to call a query unfamiliar."""
+    return patch.object(familiarity, "FEWEST_PATIENTS", math.inf)

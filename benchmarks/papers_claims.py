@@ -1,16 +1,12 @@
 """Each paper's own experiment, on the nearest real data. No query is from the folds that chose defaults."""
 
-import math
-from unittest.mock import patch
-
 import nibabel
 import numpy as np
 from diagnosis_sets import DATA
-from papers_archives import archive_of, cases_of, drawn
+from papers_archives import archive_of, cases_of, drawn, never_abstaining
 from papers_tables import gain, percent, points, print_table
 
 from medalike.evaluation.segmentation import compare_mixtures
-from medalike.search import familiarity
 
 DIAGNOSIS = {"Accuracy": "accuracy", "Precision": "precision", "Recall": "recall", "F-measure": "f_measure"}
 RETRIEVAL = {
@@ -27,11 +23,11 @@ def figures(scores, metrics):
 
 
 def answering_all(archive, methods, **protocol):
-    """The experiments without abstention, as in the papers: no archive has enough patients to abstain."""
-    with patch.object(familiarity, "FEWEST_PATIENTS", math.inf):
+    """The experiments without abstention, as in the papers."""
+    with never_abstaining():
         experiments = archive.evaluate(method=methods, **protocol).experiments
     if any(scores.metrics["unfamiliar"].value for each in experiments for scores in each.methods):
-        raise SystemExit("A method still abstains; bring answering_all up to date with the search.")
+        raise SystemExit("A method still abstains; bring never_abstaining up to date with the search.")
     return experiments
 
 

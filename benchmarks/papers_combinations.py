@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from diagnosis_sets import NAMES
-from papers_archives import archive_of, cases_of
+from papers_archives import archive_of, cases_of, never_abstaining
 from papers_diagnosis import METRICS, mean_figure, mean_gain
 from papers_tables import gain, print_table
 
@@ -28,7 +28,7 @@ from medalike.store.spaces import described_images, find_space, stored_descripti
 
 STAGES = (
     *(f"selector={name}" for name in ("ig", "mi", "cfs", "firefly", "cfs-firefly")),
-    *(f"classifier={name}" for name in ("gpk-svm", "gpk-sum-svm", "ipb")),
+    *(f"classifier={name}" for name in ("gpk-svm", "gpk-sum-svm")),
 )
 MOST_IMAGES = 300
 JOINED_LENGTH = 0.5
@@ -56,18 +56,24 @@ class Joined(Projection):
 
 
 class Remembered:
-    """Fits a projection or a vocabulary once for each split, since every contender would find the same."""
+    """Fits and applies a projection or a vocabulary once a split, as every contender would find the same."""
 
     def __init__(self, stage):
-        self._stage, self._fits = stage, {}
+        self._stage, self._found = stage, {}
 
     def __getattr__(self, name):
         return getattr(self._stage, name)
 
     def fit(self, rows):
-        if (key := rows.tobytes()) not in self._fits:
-            self._fits[key] = self._stage.fit(rows)
-        return self._fits[key]
+        return self._once(lambda: self._stage.fit(rows), rows)
+
+    def apply(self, fitted, rows):
+        return self._once(lambda: self._stage.apply(fitted, rows), rows, *map(id, fitted.values()))
+
+    def _once(self, compute, rows, *context):
+        if (key := (hash(rows.tobytes()), *context)) not in self._found:
+            self._found[key] = compute()
+        return self._found[key]
 
 
 def contenders(database, images):
@@ -90,7 +96,7 @@ def contenders(database, images):
 
 
 def cross_validated(folder):
-    database, protocol = Database(folder), Protocol(split_column="fold")
+    database, protocol = Database(folder, create=False), Protocol(split_column="fold")
     try:
         with database.reading():
             images = described_images(database, find_space(database, load_method(DEFAULT_METHOD).descriptor))
@@ -100,7 +106,8 @@ def cross_validated(folder):
     finally:
         database.close()
     [design] = designs(cohort, protocol)
-    return Run(cohort, design, protocol).experiment(entered, lambda progress: None)
+    with never_abstaining():
+        return Run(cohort, design, protocol).experiment(entered, lambda progress: None)
 
 
 def with_encoder(work):
