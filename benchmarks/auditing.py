@@ -178,11 +178,16 @@ def busi(options, report):
     print(f"{len(grouped)} images are in groups, among them {len(grouped & marked)} of {len(marked)} marked")
 
 
-def scale(options, report):
+def large(options):
     folder = options.work / f"large-{options.images}"
     if not folder.exists():
         real = [indexed(name, options.work) for name in ("brain-mri-cheng", "breast-us-busi")]
         large_archive.fill(folder, real, options.images)
+    return folder
+
+
+def scale(options, report):
+    folder = large(options)
     with Archive.open(folder) as archive:
         archive.prepare(for_files=False)  # as `index` and `label` leave it
     with tempfile.TemporaryDirectory() as out:

@@ -156,10 +156,13 @@ def main():
     parser.add_argument("--peer-images", type=int, default=300, help="how many of them the peer times")
     parser.add_argument("--archive-images", type=int, default=10_000, help="images in the searched archive")
     parser.add_argument("--repeats", type=int, default=5, help="runs of a short command; the median counts")
+    parser.add_argument("--work", type=Path, metavar="DIR", help="a new folder, in which the archive is left")
     options, report = parser.parse_args(), Report()
     print(f"{os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}; medians of {options.repeats} runs")
-    with tempfile.TemporaryDirectory() as work:
-        measure(options, Path(work), report)
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.work:
+            options.work.mkdir(parents=True)
+        measure(options, (options.work or Path(scratch)).absolute(), report)
     sys.exit(report.missed)
 
 

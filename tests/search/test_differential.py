@@ -87,3 +87,12 @@ def test_the_conformal_floor_is_the_split_conformal_quantile(count, seed):
     floor = calibration.conformal_floor(np.c_[first, 1 - first], truth, np.arange(count))
     misses = (count + 1) // 10
     assert floor == (np.sort(first)[misses - 1] if misses else 0)
+
+
+def test_a_tiny_archives_differential_follows_the_nearest_patients():
+    stored = patients([2, 2, 2, 2], shift=0, images=1)
+    retriever = stored.retriever()
+    for first in range(0, 8, 2):
+        leader, runner_up = ask(retriever, stored.vectors[first : first + 2].mean(axis=0)).differential[:2]
+        assert leader.label == f"d{stored.classes[first]}"
+        assert leader.probability > runner_up.probability + 0.05

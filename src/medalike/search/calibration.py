@@ -28,17 +28,17 @@ class HeldOut(NamedTuple):
         return HeldOut(self.scores[rows], self.truth[rows], self.groups[rows], self.folds[rows])
 
 
-def calibrate(held_out: HeldOut, *, exclusive: bool) -> Arrays:
-    """Each patient counts once, however many images they have."""
+def calibrate(held_out: HeldOut, *, exclusive: bool, fewest: int = 1) -> Arrays:
+    """Each patient counts once. With under `fewest` whose diagnosis recurs, scores are taken for log-odds."""
     # Probabilities that a link was fitted to would make the conformal sets too small.
     chances = np.zeros(held_out.scores.shape)
     for fold in np.unique(held_out.folds):
         inside = held_out.folds == fold
         chances[inside] = probabilities(
-            _fit_link(held_out.among(~inside), exclusive), held_out.scores[inside]
+            _fit_link(held_out.among(~inside), exclusive, fewest), held_out.scores[inside]
         )
     floor = conformal_floor(chances, held_out.truth, held_out.groups)
-    return _fit_link(held_out, exclusive) | {"floor": np.array(floor)}
+    return _fit_link(held_out, exclusive, fewest) | {"floor": np.array(floor)}
 
 
 def probabilities(link: Arrays, scores: Floats) -> Floats:
@@ -85,12 +85,11 @@ def _doubted(chances: Floats, known: Mask, doubt: float, exclusive: bool) -> Flo
     return np.asarray((1 - doubt) * chances + doubt * known / choices)
 
 
-def _fit_link(held_out: HeldOut, exclusive: bool) -> Arrays:
+def _fit_link(held_out: HeldOut, exclusive: bool, fewest: int) -> Arrays:
     known, weights, count = ~np.isnan(held_out.scores), _weights(held_out.groups), held_out.scores.shape[1]
     usable = (held_out.truth * known).any(axis=1)
     patients = weights[usable].sum()
     doubt = 2 / (patients + 2) if patients else 0.5
-    # Where no diagnosis recurs there is nothing to fit, and the scores stand as they are.
     link: Arrays = {
         "exclusive": np.array(exclusive),
         "doubt": np.array(doubt),
@@ -101,7 +100,7 @@ def _fit_link(held_out: HeldOut, exclusive: bool) -> Arrays:
         "mixed": np.arange(0),
         "mixing": np.zeros((0, count)),
     }
-    if not patients:
+    if not patients or round(patients) < fewest:
         return link
     scores, truth, weights = held_out.scores[usable], (held_out.truth * known)[usable], weights[usable]
     targets = _doubted(truth, known[usable], doubt / 2, exclusive)

@@ -63,5 +63,8 @@ def fit_judgement(
         )
         groups = gallery.groups[rows]
         held_out = HeldOut(votes, gallery.findings.table(rows), groups, fold_of_group(gallery.groups)[groups])
-        fitted |= nested("votes", calibrate(held_out, exclusive=gallery.findings.are_exclusive))
+        exclusive = gallery.findings.are_exclusive
+        # Shares of the vote say more than a calibration on a handful of patients would.
+        fewest = familiarity.FEWEST_PATIENTS if exclusive else 1
+        fitted |= nested("votes", calibrate(held_out, exclusive=exclusive, fewest=fewest))
     return fitted
