@@ -145,6 +145,51 @@ def test_browse_and_correct_a_label(page, server):
         server.ask("PUT", f"images/{image}/labels", json={"labels": ["cyst"]})
 
 
+def test_a_label_that_was_not_saved_need_not_be_typed_again(page, server):
+    page.route("**/labels", lambda route: route.fulfill(status=409, json={"error": "It is busy."}))
+    page.goto(f"{server.url}#/skipped?open={server.id_of('n1')}")
+    page.get_by_label("New label").fill("abscess")
+    press(page, "Add")
+    expect(page.get_by_text("Not saved. It is busy.")).to_be_visible()
+    expect(page.get_by_label("New label")).to_have_value("abscess")
+    page.errors[:] = [error for error in page.errors if "status of 409" not in error]
+
+
+def test_a_new_query_never_stands_beside_the_last_answer(page, server, clinic):
+    page.goto(f"{server.url}#/search?image={server.id_of('n1')}")
+    expect(page.get_by_role("heading", name="Differential")).to_be_visible()
+    held = []
+    page.route("**/api/v1/search?*", lambda route: held.append(route))
+    pick(page, clinic.stranger)
+    expect(page.locator(".query .name")).to_have_text(clinic.stranger.name)
+    expect(page.locator(".differential li, .card")).to_have_count(0)
+    held[0].continue_()
+    expect(hits(page)).to_have_count(12)
+
+
+def test_text_that_comes_with_a_picture_of_itself_is_pasted_as_text(page, server):
+    page.goto(f"{server.url}#/search?text=shadow")
+    address = page.get_by_label("Words").evaluate("""field => {
+        const clipboardData = new DataTransfer();
+        clipboardData.setData("text/plain", "cyst");
+        clipboardData.items.add(new File([], "image.png"));
+        field.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
+        return location.hash;
+    }""")
+    assert address == "#/search?text=shadow"
+
+
+def test_another_section_opens_at_its_top(page, server):
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{server.url}#/search?image={server.id_of('n1')}")
+    expect(hits(page)).to_have_count(12)
+    page.get_by_role("link", name="Browse").click()
+    page.get_by_role("list", name="Stored cases").get_by_role("link").nth(20).click()
+    press(page, "Search from this case")
+    expect(hits(page)).to_have_count(12)
+    expect(page.locator(".query canvas")).to_be_in_viewport()
+
+
 def test_markup_stays_text(page, server, clinic):
     def shows(where, text):
         expect(where.get_by_text(f"{MARKUP}{text}").first).to_be_visible()
@@ -171,6 +216,7 @@ def test_drop_paste_and_what_cannot_be_answered(page, server, clinic, tmp_path):
     expect(page.get_by_role("heading", name="Differential")).to_be_visible()
     page.evaluate(HAND_OVER, ["paste", list((tmp_path / "a.png").read_bytes())])
     expect(page.get_by_text("unlike anything in the archive")).to_be_visible()
+    expect(page.get_by_text("unlike anything")).to_have_count(1)
     expect(page.get_by_role("heading", name="Differential")).to_be_hidden()
     assert page.errors == []
     pick(page, clinic.images / "readme.txt")

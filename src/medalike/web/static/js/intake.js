@@ -53,7 +53,11 @@ export function watchDropsAndPastes() {
     });
     accept((await Promise.all(found)).flat());
   });
-  addEventListener("paste", ({ clipboardData: { files } }) => files.length && accept([...files].map(named)));
+  addEventListener("paste", ({ target, clipboardData: { files, types } }) => {
+    // Office programs copy a picture of the text along with it.
+    const isTyping = target instanceof HTMLInputElement && types.includes("text/plain");
+    if (files.length && !isTyping) accept([...files].map(named));
+  });
 }
 
 function named(file) {

@@ -38,6 +38,7 @@ async function render() {
 function enter(name) {
   shown.view?.leave?.();
   fill(main, VIEWS[name].element);
+  scrollTo(0, 0);
   document.title = `${VIEWS[name].title} · medalike`;
   for (const tab of document.querySelectorAll("nav [data-view]")) {
     tab.ariaCurrent = tab.dataset.view === name ? "page" : null;

@@ -50,8 +50,10 @@ function labelEditor({ id, labels }, onsaved) {
       fill(status, inherited ? "This label belongs to the series, study or patient; add another to override it." : "Saved.");
       showChips();
       onsaved(saved);
+      return true;
     } catch (error) {
       fill(status, el("span.failed", {}, `Not saved. ${error.message}`));
+      return false;
     }
   }
   function showChips() {
@@ -64,11 +66,11 @@ function labelEditor({ id, labels }, onsaved) {
     };
     fill(chips, labels.map((label) => el("li", {}, el("span", {}, label), remover(label))));
   }
-  const onsubmit = (event) => {
+  const onsubmit = async (event) => {
     event.preventDefault();
     const added = input.value;
     input.value = "";
-    save((now) => [...now, added]);
+    if (!(await save((now) => [...now, added]))) input.value ||= added;
   };
   showChips();
   return el("div.labels", {}, chips, el("form.row", { onsubmit }, input, el("button", {}, "Add")), status);

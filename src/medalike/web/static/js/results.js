@@ -19,10 +19,11 @@ export function results(answer, state, window) {
   });
   const more = () => go({ k: Math.min(2 * asked, MOST_HITS) });
   const summary = `${counted(cards.length, "case")}${state.same_patient ? "" : ", one for each patient"}`;
+  const messages = answer.messages.filter((each) => !each.includes("unlike anything")); // that has its own notice
   return [
     el("div.heading", {}, el("h2", {}, "Similar cases"), el("p.faint", { role: "status" }, summary)),
     answer.familiar === false && unfamiliar(),
-    answer.messages.length && el("ul.messages", {}, answer.messages.map((each) => el("li", {}, inPageTerms(each)))),
+    messages.length && el("ul.messages", {}, messages.map((each) => el("li", {}, inPageTerms(each)))),
     marked(state),
     cards.length ? grid("Similar cases", cards) : notice("empty", "No case matches.", "Remove a filter or a word."),
     cards.length >= asked && asked < MOST_HITS && button("Show more", more, { "data-key": "more" }),

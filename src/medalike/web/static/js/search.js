@@ -18,6 +18,7 @@ const workspace = el("div.workspace", {}, query.element, diagnoses, hits);
 const element = el("div.view");
 const run = latest();
 let answer = null;
+let subject = null;
 
 async function show(state) {
   const hasQuery = state.image || state.upload || state.text || state.like.length;
@@ -29,7 +30,13 @@ async function show(state) {
   }
   query.showControls(state);
   workspace.ariaBusy = true;
-  if (!answer) fill(hits, notice("empty", "Searching…"));
+  // One patient's differential must never stand beside another's picture.
+  const asked = [state.upload, state.series, state.image].join();
+  if (asked !== subject) [subject, answer] = [asked, null];
+  if (!answer) {
+    fill(hits, notice("empty", "Searching…"));
+    fill(diagnoses);
+  }
   await run(
     async (signal) => {
       // A long series takes longer to decode than to search with, so the hits do not wait for it.
