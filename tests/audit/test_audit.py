@@ -224,7 +224,7 @@ def test_what_cannot_be_audited_is_refused(faulty, archive, monkeypatch):
 def test_every_output_tells_the_same_and_names_no_patient(medalike, faulty, tmp_path):
     command = "audit", "-a", faulty, "--method", TINY, "--split-column", "split"
     shown = medalike(*command, "-o", "a.html", "--csv", "a.csv")
-    printed = medalike(*command, "--json", "-o", "a.html", "--csv", "a.csv")
+    printed = medalike(*command, "--json", "-o", "a.html")
     page, table = (tmp_path / "a.html").read_text("utf-8"), (tmp_path / "a.csv").read_text("utf-8-sig")
     assert (shown.code, printed.code) == (0, 0)
     assert "CANARY" not in shown.out + shown.err + printed.out + page + table
@@ -256,6 +256,15 @@ def test_the_page_shows_doubts_and_outliers(medalike, taught, tmp_path):
     assert (doubts.count("left?"), doubts.count("<img")) == (12, 24)
     assert strangers.count("no label") == 2
     assert (tmp_path / "a.csv").read_text("utf-8").count("doubtful label") == 12
+
+
+@pytest.mark.parametrize("edit", [(b"finding,", b"checked,finding,"), (b"cyst", b"abscess")])
+def test_an_earlier_table_may_hold_corrections_and_is_not_replaced(medalike, faulty, tmp_path, edit):
+    table = tmp_path / "a.csv"
+    command = "audit", "-a", faulty, "--method", TINY, "--csv", table
+    assert medalike(*command).code == 0
+    table.write_bytes(edited := table.read_bytes().replace(*edit))
+    assert (medalike(*command).code, table.read_bytes()) == (1, edited)
 
 
 def test_a_users_table_is_not_replaced(medalike, faulty, tmp_path):

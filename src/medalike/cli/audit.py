@@ -32,12 +32,12 @@ def audit(
     from medalike.cli import terminal
     from medalike.reports import saving
     from medalike.reports.audit.page import html_report
-    from medalike.reports.audit.table import FIRST_LINE, csv_report
+    from medalike.reports.audit.table import csv_report
 
     if output:
         saving.check_output(output, ".html")
     if table:
-        saving.check_output(table, ".csv", mark=FIRST_LINE)
+        saving.check_output(table, ".csv")
     with Archive.open(archive) as opened:
         with terminal.progress() as on_progress:
             found = opened.audit(

@@ -10,11 +10,11 @@ from PIL.PngImagePlugin import PngInfo
 from medalike.errors import OutputError
 
 MAKER = "made by medalike"
-"""Stands near the start of every file that medalike writes, and may therefore replace."""
+"""Stands near the start of every page and picture that medalike writes, and may therefore replace."""
 
 
-def check_output(path: Path, suffix: str, inputs: Iterable[str | Path] = (), *, mark: str = MAKER) -> None:
-    """To be called before the work that the file will hold. Only a file with the `mark` is replaced."""
+def check_output(path: Path, suffix: str, inputs: Iterable[str | Path] = ()) -> None:
+    """To be called before the work that the file will hold. A table may have been edited, so it stays."""
     if path.suffix.lower() != suffix:
         raise OutputError(f"The output is a {suffix} file; give a name that ends in {suffix}.")
     try:
@@ -23,7 +23,7 @@ def check_output(path: Path, suffix: str, inputs: Iterable[str | Path] = (), *, 
         if not path.exists() or not path.stat().st_size:
             return
         with path.open("rb") as file:
-            is_ours = mark.encode() in file.read(512)
+            is_ours = suffix != ".csv" and MAKER.encode() in file.read(512)
         if not is_ours or any(Path(each).exists() and path.samefile(each) for each in inputs):
             raise OutputError(f"Writing {path} would replace a file of yours; choose another name.")
     except OSError as error:

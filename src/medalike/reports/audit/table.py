@@ -8,8 +8,6 @@ from medalike.audit.records import Audit, Entry
 from medalike.labels.cells import defused
 
 _HEADINGS = ("finding", "number", "tie", "id", "path", "frame", "labels", "splits", "suggested", "score")
-FIRST_LINE = ",".join(_HEADINGS) + "\r\n"
-"""Marks a table that may be replaced: one to which its reader has added no column."""
 
 
 def csv_report(audit: Audit) -> bytes:
