@@ -1,6 +1,7 @@
 """A small DICOMweb server on loopback, for what Orthanc never does. It ignores filters and offsets."""
 
 import json
+import re
 import shutil
 import ssl
 import sys
@@ -9,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from archives import TINY, index
+from archives import TINY, index, write_table
 from dicom_files import phantom, write_dicom
 from orthanc import write_certificate
 
@@ -129,6 +130,45 @@ def test_only_what_a_whole_listing_lacks_is_pruned(archive, server):
     with pytest.raises(IncompleteError, match="Nothing was pruned"):
         index(archive, server.url, prune=True)
     assert archive.status().modalities == {"CT": 1, "MR": 1}
+
+
+def test_a_study_from_a_pacs_and_a_folder_is_curated_and_forgotten(archive, server, medalike, tmp_path):
+    uids = {"StudyInstanceUID": "1.8877", "SeriesInstanceUID": "1.9"}
+    hers = write_dicom(tmp_path / "in/hers.dcm", phantom(9), PatientID="JANE", **uids)
+    server.files["1.8877"], server.modalities["1.8877"] = hers.read_bytes(), "CT"
+    write_dicom(tmp_path / "in/other.dcm", phantom(8))
+    url = f"{server.url}/studies/1.8877/series/1.9/instances/1.9.9"
+    table = write_table(tmp_path / "t.csv", ("path", "label"), (url, "wombat"), ("in/hers.dcm", "narwhal"))
+    index(archive, server.url, tmp_path / "in", labels=table)
+    (tmp_path / "in").rename(tmp_path / "moved")
+    assert archive.relocate(tmp_path / "in", tmp_path / "moved").files == 2
+    [conflict] = archive.audit(method=TINY).conflicts
+    assert conflict.images[0].labels == ["narwhal", "wombat"]
+    exported = archive.export(tmp_path / "out", files=True)
+    assert (exported.copied, exported.not_copied) == (2, {"on a PACS": 3})
+    archive.backup(tmp_path / "backup")
+    for folder in ("backup", "archive"):
+        assert url in medalike("forget", "-a", folder, "--patient", "JANE", "--yes").out
+        assert medalike("check", "-a", folder).code == 0
+    again = index(archive, server.url, prune=True)
+    assert (again.forgotten, again.files, again.complete) == (1, 0, True)
+    archive.close()
+    for path in (*tmp_path.glob("archive/**/*"), *tmp_path.glob("backup/**/*")):
+        assert path.is_dir() or not re.search(rb"1\.8877|wombat|narwhal|hers\.dcm", path.read_bytes())
+
+
+def test_a_file_that_the_pacs_gave_first_in_other_bytes_is_shown_and_copied(archive, server, tmp_path):
+    local = write_dicom(tmp_path / "in/a.dcm", phantom(9), SeriesInstanceUID="1.9")
+    server.files["1.1"] = b"rewritten" + local.read_bytes()[9:]
+    index(archive, server.url, modality="CT")
+    assert index(archive, tmp_path / "in").images == 0
+    assert archive.export(tmp_path / "first", files=True).not_copied == {}
+    assert [path.read_bytes() for path in tmp_path.glob("first/**/*.dcm")] == [local.read_bytes()]
+    [entry] = archive.cohort().entries
+    assert not archive.view(entry.case.id).is_preview
+    write_dicom(local, phantom(10), SeriesInstanceUID="1.9")
+    assert archive.view(entry.case.id).is_preview
+    assert archive.export(tmp_path / "second", files=True).not_copied == {"changed": 1}
 
 
 def test_bad_usage_is_refused_before_anything_is_sent_or_made(server, medalike, tmp_path):

@@ -13,7 +13,7 @@ from medalike.answering.stacks import Slice
 from medalike.errors import ImageError, QueryError
 from medalike.imaging import Frame, open_image
 from medalike.imaging.levels import Levels
-from medalike.store import Database, facts, viewing
+from medalike.store import Database, facts, pacs, viewing
 
 LONGEST_SIDE = 4096
 MOST_SLICES = 3000
@@ -44,7 +44,8 @@ def of_stored(database: Database, image: int, *, from_source: bool) -> StoredVie
     for path in paths if from_source else []:
         with suppress(ImageError, OSError), open_image(Path(path)) as file:
             status = os.stat(path)  # noqa: PTH116
-            if _digest(path, (status.st_ino, status.st_size, status.st_ctime_ns)) == digest:
+            version = status.st_ino, status.st_size, status.st_ctime_ns
+            if _digest(path, version) == digest or pacs.is_unchanged_twin(database, path):
                 return StoredView(file.frame(case.frame).levels().within(LONGEST_SIDE), is_preview=False)
     preview = facts.preview(database, image)
     frame = Frame.from_curve(preview) if viewing.is_hounsfield(database, image) else Frame(preview)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from medalike.records import ExportReport
 from medalike.sources.addresses import is_url
-from medalike.store import Database
+from medalike.store import Database, pacs
 
 FOLDER_NAME = "files"
 
@@ -57,7 +57,7 @@ class Copier:
             name = folder / f"{digest.hex()[:16]}{suffix}"
             if (self._folder / name).exists():
                 return name.as_posix(), ""
-            problem = "on a PACS" if is_url(source) else _copy(Path(source), self._folder / name, digest)
+            problem = self._copy_from(source, self._folder / name, digest)
             if problem is None:
                 self._report.copied += 1
                 return name.as_posix(), ""
@@ -67,8 +67,13 @@ class Copier:
         self._report.examples.setdefault(problem, problems[problem])
         return "", problem
 
+    def _copy_from(self, source: str, copy: Path, digest: bytes) -> _Problem | None:
+        if is_url(source):
+            return "on a PACS"
+        return _copy(Path(source), copy, None if pacs.is_unchanged_twin(self._database, source) else digest)
 
-def _copy(source: Path, copy: Path, digest: bytes) -> _Problem | None:
+
+def _copy(source: Path, copy: Path, digest: bytes | None) -> _Problem | None:
     """A fault of the source is returned, whereas one of the copy's disk is raised."""
     try:
         if not source.is_file():
@@ -89,7 +94,7 @@ def _copy(source: Path, copy: Path, digest: bytes) -> _Problem | None:
                 break
             hasher.update(chunk)
             written.write(chunk)
-    if hasher.digest() == digest:
+    if problem != "offline" and digest in (None, hasher.digest()):
         return None
     copy.unlink()
     return problem

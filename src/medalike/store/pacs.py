@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from medalike.sources import addresses
+from medalike.sources import addresses, folders
 from medalike.sources.narrowing import Narrowing
 from medalike.store import identities
 from medalike.store.database import Database
@@ -85,6 +86,19 @@ def as_stored_twin(database: Database, entry: FileEntry) -> FileEntry:
         }:
             return replace(entry, digest=digest)
     return entry
+
+
+def is_unchanged_twin(database: Database, path: str) -> bool:
+    """A file that a PACS holds too may be stored under that one's digest, so its size and time vouch."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return False
+    file = database.value(
+        "SELECT file FROM locations WHERE path = ? AND size = ? AND modified = ? AND skipped IS NULL",
+        *(os.fsencode(path), status.st_size, folders.modified(status)),
+    )
+    return file is not None and any(map(addresses.is_url, _locations(database, file)))
 
 
 def _locations(database: Database, file: int) -> list[str]:
