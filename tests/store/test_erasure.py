@@ -398,3 +398,15 @@ def test_the_command_asks_at_a_terminal(ward, medalike, monkeypatch, typed, code
     result = medalike("forget", "-a", ward.folder, "--patient", "JANE")
     assert (result.code, len(result.out.strip().splitlines())) == (code, 5)
     assert (traces(ward.folder) == ward.others) == (code == 0)
+
+
+@pytest.mark.parametrize("target", [{"patient": "JANE"}, {"study": "1.9.8877"}])
+def test_the_notes_of_a_pruned_study_are_erased(archive, tmp_path, target):
+    scan(tmp_path / "in/other.dcm", 0, "P0", "1.2.0")
+    hers = scan(tmp_path / "in/hers.dcm", 1)
+    table = write_table(tmp_path / "t.csv", ("study", "label", "notes"), ("1.9.8877", "zebrafever", "wombat"))
+    index(archive, tmp_path / "in", labels=table)
+    hers.unlink()
+    assert index(archive, prune=True).pruned == 1
+    assert "ids, labels and notes" in archive.forget(**target).messages[0]
+    assert found_in(tmp_path / "archive", WORDS) == set()

@@ -114,6 +114,8 @@ def _describe(database: Database, target: Target, found: Extent) -> Erasure:
 
 
 def _remarks(database: Database, target: Target, found: Extent) -> Iterator[str]:
+    if found and not found.files:
+        yield "No image of theirs is stored any more, but their ids, labels and notes were kept, and now go."
     if found.copies:
         yield f"Files that go as well, since they hold the same pixels: {len(found.copies):,}."
     if target.image and len(among(database, f"SELECT id FROM images WHERE file {AMONG}", found.own)) > 1:
