@@ -149,7 +149,9 @@ def test_the_demo_keeps_apart_finds_its_like_and_suggests_what_works(medalike, t
     lines = first.out.splitlines()
     assert "ultrasound" in next(line for line in lines if line.startswith("1 "))
     suggested = [
-        shlex.split(line)[1:] for line in lines if line.startswith("  medalike") and "YOUR" not in line
+        shlex.split(line)[1:]
+        for line in lines
+        if line.startswith(("  medalike search medalike", "  medalike render"))
     ]
     assert [medalike(*arguments).code for arguments in suggested] == [0, 0]
 
