@@ -13,6 +13,7 @@ _PENALTIES = (0.02, 0.5, 3.0)
 
 _MOST_MIXED_DIAGNOSES = 40
 _PATIENTS_TO_MIX = 10
+_PATIENTS_FOR_A_FLOOR = 600
 _LEAST_SPREAD = 0.05
 
 
@@ -31,13 +32,15 @@ class HeldOut(NamedTuple):
 def calibrate(held_out: HeldOut, *, exclusive: bool, fewest: int = 1) -> Arrays:
     """Each patient counts once. With under `fewest` whose diagnosis recurs, scores are taken for log-odds."""
     # Probabilities that a link was fitted to would make the conformal sets too small.
-    chances = np.zeros(held_out.scores.shape)
+    chances, tested = np.zeros(held_out.scores.shape), np.zeros(len(held_out.folds), bool)
     for fold in np.unique(held_out.folds):
+        if len(np.unique(held_out.groups[tested])) >= _PATIENTS_FOR_A_FLOOR:
+            break
         inside = held_out.folds == fold
-        chances[inside] = probabilities(
-            _fit_link(held_out.among(~inside), exclusive, fewest), held_out.scores[inside]
-        )
-    floor = conformal_floor(chances, held_out.truth, held_out.groups)
+        link = _fit_link(held_out.among(~inside), exclusive, fewest)
+        chances[inside] = probabilities(link, held_out.scores[inside])
+        tested |= inside
+    floor = conformal_floor(chances[tested], held_out.truth[tested], held_out.groups[tested])
     return _fit_link(held_out, exclusive, fewest) | {"floor": np.array(floor)}
 
 
