@@ -23,6 +23,7 @@ FEWEST_PATIENTS = 4
 MOST_DIAGNOSES = 500
 _MOST_CALIBRATION_ROWS = 10_000
 _MOST_CALIBRATION_CELLS = 200_000
+_MOST_ROWS_TO_CALIBRATE_BY = 15_000
 _MOST_SELECTION_ROWS = 5000
 _WIDEST_GAP = 30
 """Between two scores of one image. Some log-likelihoods run to millions, and would swamp the calibration."""
@@ -80,9 +81,10 @@ def fit_models(
 
     @cache
     def model_without(left_out: frozenset[int]) -> Arrays:
-        return _fit_model(
-            method, gallery, features, np.flatnonzero(~np.isin(folds[findings.rows], [*left_out]))
-        )
+        lesson = np.flatnonzero(~np.isin(folds[findings.rows], [*left_out]))
+        if len(left_out) > 1:  # these ten only calibrate, and would take most of a large archive's time
+            lesson = lesson[_evenly(findings.classes[lesson], _MOST_ROWS_TO_CALIBRATE_BY)]
+        return _fit_model(method, gallery, features, lesson)
 
     fitted: Arrays = {}
     for number in range(FOLDS + 1) if for_stored_queries else [WHOLE]:
