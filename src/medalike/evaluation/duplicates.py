@@ -78,7 +78,7 @@ def near_duplicates(
     order = np.lexsort((series, among))
     order = order[shown[order] >= _TEXTURE_OF_SAME]
 
-    found = [(rows[:0], rows[:0], np.zeros(0))]
+    found: list[tuple[Ints, Ints, Floats]] = [(rows[:0], rows[:0], np.zeros(0))]
     for later, earlier in _candidates(_keys(coarse, order), series[order], int((~among[order]).sum())):
         ones, others = order[later], order[earlier]
         alike = _correlations(coarse[ones], coarse[others]) > _ALIKE

@@ -52,7 +52,7 @@ def from_folders(catalogue: Catalogue, roots: Sequence[Path]) -> Labelling:
     values = {
         (Target("image", image), LABEL): tuple(names) for image, names in given.items() if len(names) == 1
     }
-    disputes = {
+    disputes: dict[tuple[Target, str], set[tuple[str, ...]]] = {
         (Target("image", image), LABEL): {(name,) for name in names}
         for image, names in given.items()
         if len(names) > 1
