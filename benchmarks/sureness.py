@@ -25,7 +25,15 @@ MODALITIES = dict(
     zip(NAMES, ("MR", "MR", "US", "CT MR", "XR", "fundus", "CT", "XR", "MG", "OCT"), strict=True)
 )
 STRANGERS_A_SET = 60
-COLUMNS = "P@10", "balanced accuracy", "calibration error", "coverage", "own unfamiliar", "others unfamiliar"
+COLUMNS = (
+    "P@10 by appearance",
+    "P@10",
+    "balanced accuracy",
+    "calibration error",
+    "coverage",
+    "own unfamiliar",
+    "others unfamiliar",
+)
 
 
 class DataSet:
@@ -45,8 +53,8 @@ class DataSet:
         gallery = Gallery(self.described[rows], groups, Findings.of(enumerate(self.labels[rows].tolist())))
         return fit(METHOD, gallery, for_stored_queries=False)
 
-    def ask(self, retriever, rows):
-        return [retriever.search(Query(self.described[np.array([row])]), Scope()) for row in rows]
+    def ask(self, retriever, rows, **scope):
+        return [retriever.search(Query(self.described[np.array([row])]), Scope(**scope)) for row in rows]
 
 
 def describe(path):
@@ -56,7 +64,7 @@ def describe(path):
 
 def outcomes(data, others):
     """For each query its label, precision, first diagnosis and so on; and whether strangers were noticed."""
-    rows, noticed = [], []
+    rows, by_appearance, noticed = [], [], []
     for asked in data.splits:
         retriever, stored_labels = data.retriever(~asked), data.labels[~asked]
         for label, result in zip(data.labels[asked], data.ask(retriever, np.flatnonzero(asked)), strict=True):
@@ -64,20 +72,27 @@ def outcomes(data, others):
             covered = any(each.not_ruled_out and each.label == label for each in result.differential)
             right, claimed = (first.label == label, first.probability) if first else (False, np.nan)
             rows.append((label, np.mean(stored_labels[result.hits] == label), right, claimed, covered))
+        visual = data.ask(retriever, np.flatnonzero(asked), visual=True)
+        by_appearance += [
+            np.mean(stored_labels[each.hits] == label)
+            for each, label in zip(visual, data.labels[asked], strict=True)
+        ]
         for other in others:
             strangers = np.random.default_rng(0).permutation(np.flatnonzero(other.splits[0]))[
                 :STRANGERS_A_SET
             ]
             noticed += [result.familiar is False for result in other.ask(retriever, strangers)]
-    return *map(np.array, zip(*rows, strict=True)), noticed
+    return *map(np.array, zip(*rows, strict=True)), np.array(by_appearance), noticed
 
 
 def figures(data, others):
-    labels, precision, right, claimed, covered, noticed = outcomes(data, others)
+    labels, precision, right, claimed, covered, by_appearance, noticed = outcomes(data, others)
     classes = [labels == label for label in set(labels) if np.count_nonzero(labels == label) >= 5]
     answered = ~np.isnan(claimed)
     gaps = np.bincount((claimed[answered] * 10).astype(int), (right - claimed)[answered])
-    by_class = [np.mean([values[each].mean() for each in classes]) for values in (precision, right)]
+    by_class = [
+        np.mean([values[each].mean() for each in classes]) for values in (by_appearance, precision, right)
+    ]
     shares = np.abs(gaps).sum() / answered.sum(), covered.mean(), 1 - answered.mean(), np.mean(noticed)
     return 100 * np.array([*by_class, *shares])
 
@@ -121,7 +136,13 @@ def main():
             print_row(data.name, *np.mean(list(missing_diagnoses(data)), axis=0))
 
     means, report = dict(zip(COLUMNS, np.mean(table, axis=0), strict=True)), Report()
-    least = {"P@10": 74, "balanced accuracy": 74, "coverage": 87, "others unfamiliar": 99}
+    least = {
+        "P@10 by appearance": 59,
+        "P@10": 74,
+        "balanced accuracy": 74,
+        "coverage": 87,
+        "others unfamiliar": 99,
+    }
     for name, bound in least.items():
         report.line(name, means[name], "%", least=bound)
     for name, bound in {"calibration error": 8, "coverage": 95, "own unfamiliar": 3}.items():
