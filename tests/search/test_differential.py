@@ -96,3 +96,8 @@ def test_a_tiny_archives_differential_follows_the_nearest_patients():
         leader, runner_up = ask(retriever, stored.vectors[first : first + 2].mean(axis=0)).differential[:2]
         assert leader.label == f"d{stored.classes[first]}"
         assert leader.probability > runner_up.probability + 0.05
+
+
+def test_a_close_runner_up_is_never_ruled_out():
+    kept = calibration.not_ruled_out({"floor": np.array(0.5)}, np.array([0.58, 0.37, 0.05]))
+    assert kept.tolist() == [True, True, False]

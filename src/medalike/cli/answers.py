@@ -25,7 +25,9 @@ def show_answer(answer: Answer) -> None:
             "slices matched",
             "notes",
         ]
-        show_table(headings, map(_row, enumerate(answer.hits, 1)), numeric=headings[:3])
+        show_table(
+            headings, map(_row, enumerate(answer.hits, 1)), numeric=headings[:3], long=["file", "notes"]
+        )
     else:
         show("None.")
     if answer.differential:

@@ -30,25 +30,41 @@ def tell(text: str, style: str = "") -> None:
 
 
 def show_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: Sequence[str] = ()
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    *,
+    numeric: Sequence[str] = (),
+    long: Sequence[str] = (),
 ) -> None:
-    """Columns that are empty throughout are left out. Only columns with long text wrap."""
+    """Empty columns are left out. If the table is too wide, the `long` ones go on a line under each row."""
     from rich.table import Table
     from rich.text import Text
 
     cells = [[printable(cell) for cell in row] for row in rows]
     used = [place for place in range(len(headings)) if any(row[place] for row in cells)]
+    widths = {place: max(len(row[place]) for row in [headings, *cells]) for place in used}
+    console, below = _console(stderr=False), []
+    if long and (needed := sum(widths.values()) + 2 * len(used)) > console.width:
+        below = [place for place in used if headings[place] in long]
+        used = [place for place in used if place not in below]
+        console.width = 2 * needed  # one line a row, even of wide characters; the terminal may wrap it
     table = Table(box=None, header_style="dim", pad_edge=False)
     for place in used:
-        widest = max(len(row[place]) for row in cells)
         justify: Any = "right" if headings[place] in numeric else "left"
-        table.add_column(Text(headings[place]), justify=justify, overflow="fold", no_wrap=widest <= 16)
+        table.add_column(
+            Text(headings[place]),
+            justify=justify,
+            overflow="fold",
+            no_wrap=bool(below) or widths[place] <= 16,
+        )
     for row in cells:
         table.add_row(*(Text(row[place]) for place in used))
-    console = _console(stderr=False)
     with console.capture() as captured:
         console.print(table)
-    sys.stdout.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())
+    for number, line in enumerate(captured.get().splitlines()):
+        sys.stdout.write(line.rstrip() + "\n")
+        if below and number:
+            show("     " + "  ".join(cells[number - 1][place] for place in below).rstrip(), "dim")
 
 
 @contextmanager

@@ -8,6 +8,9 @@ from medalike.arrays import Arrays, Floats, Ints, Mask
 
 COVERAGE = 0.9
 
+_NEVER_RULED_OUT = 0.25
+"""Where the first diagnosis is right nine times in ten, the set would otherwise drop a close runner-up."""
+
 _PENALTIES = (0.02, 0.5, 3.0)
 """On the slope, the offsets and the cross-terms."""
 
@@ -60,7 +63,9 @@ def conformal_floor(chances: Floats, truth: Floats, groups: Ints) -> float:
 
 
 def not_ruled_out(calibrated: Arrays, chances: Floats) -> Mask:
-    return np.asarray((chances > 0) & (chances >= min(calibrated["floor"], chances.max())))
+    return np.asarray(
+        (chances > 0) & (chances >= min(float(calibrated["floor"]), _NEVER_RULED_OUT, chances.max()))
+    )
 
 
 def _weights(groups: Ints) -> Floats:
