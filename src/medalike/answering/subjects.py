@@ -15,7 +15,7 @@ from medalike.answering.stacks import Slice, Stack
 from medalike.arrays import Picture
 from medalike.descriptors import Descriptions, Descriptor
 from medalike.errors import ImageError, QueryError
-from medalike.imaging import Frame, Header, Window, open_image
+from medalike.imaging import Frame, Header, Window, open_image, window_cautions
 from medalike.records import Box
 from medalike.search import Region
 from medalike.store.groups import Marks
@@ -68,10 +68,7 @@ def read_subject(text: str, request: Request, descriptor: Descriptor) -> Subject
     first, messages = kept[min(kept)], list(stack.messages)
     if damaged := len(wanted) - len(seen):
         messages.append(f"Slices that could not be read, and were left out: {damaged:,}.")
-    if request.window and request.window.strip().isalpha() and not first.is_hounsfield:
-        messages.append(
-            "Named windows are in Hounsfield units, and this image is not; try --window CENTRE,WIDTH."
-        )
+    messages += window_cautions(request.window, is_hounsfield=first.is_hounsfield)
     pixels = [(look.pixel_hash, look.is_plain or look.header.is_screen) for look in kept.values()]
     return Subject(
         slices={number: wanted[number] for number in kept},

@@ -6,7 +6,7 @@ from medalike.imaging.header import Header
 from medalike.imaging.limits import MAX_FRAMES, MAX_PIXELS
 from medalike.imaging.order import slice_order
 from medalike.imaging.resize import PREVIEW_SIDE, shrink
-from medalike.imaging.window import Window
+from medalike.imaging.window import Window, window_cautions
 
 __all__ = [
     "DISPLAY_VERSION",
@@ -21,4 +21,5 @@ __all__ = [
     "open_image",
     "shrink",
     "slice_order",
+    "window_cautions",
 ]

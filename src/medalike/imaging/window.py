@@ -45,3 +45,10 @@ class Window:
         if self.function == "LINEAR" and width > 1:
             center, width = center - 0.5, width - 1
         return np.clip((values - center) / width + 0.5, 0, 1)
+
+
+def window_cautions(asked: str | None, *, is_hounsfield: bool) -> list[str]:
+    """What to tell a user who asked for this window on such an image."""
+    if asked and asked.strip().isalpha() and not is_hounsfield:
+        return ["Named windows are in Hounsfield units, and this image is not; try --window CENTRE,WIDTH."]
+    return []
