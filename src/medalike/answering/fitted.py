@@ -78,11 +78,11 @@ def fit_to_archive(database: Database, choice: Choice) -> Fitted:
             "series": facts.series_of(database, images),
         }
 
-    projection = derived.arrays("projection", space.revision, make_projection)
+    projection = derived.arrays("projection", database.ties_revision, make_projection)
     images = projection["images"]
     stored = stored_descriptions(database, method.descriptor, space, images)
     features = derived.matrix(
-        "features", space.revision, len(images), lambda: project(method, projection, stored)
+        "features", database.ties_revision, len(images), lambda: project(method, projection, stored)
     )
 
     def make_judgement() -> Arrays:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from medalike.store import Database, files, scans
-from medalike.store.spaces import revise_spaces
 
 
 def obstacle(database: Database, scan: scans.Scan, roots: Sequence[str]) -> str | None:
@@ -23,5 +22,4 @@ def prune(database: Database, scan: scans.Scan) -> int:
     count = scan.drop_missing()
     if count:
         files.drop_overwritten(database)
-        revise_spaces(database)
     return count

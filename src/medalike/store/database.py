@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from medalike.errors import ArchiveError
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "archive.sqlite"
 _APPLICATION_ID = int.from_bytes(b"MdLk")
 _SQL = Path(__file__).parent
@@ -89,11 +89,10 @@ class Database:
     def in_transaction(self) -> bool:
         return self._connect().in_transaction
 
-    def revise(self, *, labels_only: bool = False) -> None:
-        # Not a counter: a restored backup would count to the same number with other contents.
-        self.set("revision", secrets.token_hex(8))
-        if not labels_only:
-            self.set("ties revision", self.revision)
+    @property
+    def is_upgraded(self) -> bool:
+        """An archive of an earlier format is read as it is, and upgraded by the first write."""
+        return bool(self.value("PRAGMA user_version") == FORMAT)
 
     def empty_log(self, wait_seconds: float) -> bool:
         """Moves the write-ahead log into the file, unless a reader of an earlier state outlasts the wait."""
@@ -112,8 +111,11 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """All of it is stored, or none."""
-        with self.sole_writer(), self._transaction("BEGIN IMMEDIATE"):
-            yield
+        with self.sole_writer():
+            with self.explaining():
+                _upgrade(self._connect())
+            with self._transaction("BEGIN IMMEDIATE"):
+                yield
 
     @contextmanager
     def sole_writer(self) -> Iterator[None]:
@@ -198,12 +200,22 @@ class Database:
             connection = sqlite3.connect(unfinished, isolation_level=None)
             try:
                 connection.executescript(
-                    f"""PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = MEMORY; BEGIN;
-                    PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};
-                    {(_SQL / "schema.sql").read_text()}
-                    INSERT INTO settings VALUES ('secret', '{secrets.token_hex(32)}'), ('revision', '0');
-                    COMMIT; PRAGMA journal_mode = WAL;"""
+                    f"""PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = MEMORY;
+                    PRAGMA application_id = {_APPLICATION_ID};"""
+                )
+                _upgrade(connection)
+                connection.executescript(
+                    f"""INSERT INTO settings VALUES ('secret', '{secrets.token_hex(32)}'), ('revision', '0');
+                    PRAGMA journal_mode = WAL;"""
                 )
             finally:
                 connection.close()
             unfinished.replace(self._file)
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    """Applies the formats that the file lacks, each whole or not at all."""
+    for number in range(connection.execute("PRAGMA user_version").fetchone()[0] + 1, FORMAT + 1):
+        script = (_SQL / "formats" / f"{number}.sql").read_text()
+        with connection:
+            connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};")

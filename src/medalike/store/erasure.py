@@ -12,11 +12,10 @@ from dataclasses import replace
 from medalike.errors import ArchiveError, QueryError
 from medalike.records import Erasure
 from medalike.sources.addresses import is_url
-from medalike.store import derived, extent, forgotten, identities, places, scans
+from medalike.store import changes, derived, extent, forgotten, identities, places, scans
 from medalike.store.database import Database
 from medalike.store.extent import AMONG, Extent, Target, among
 from medalike.store.forgotten import Mark
-from medalike.store.spaces import revise_spaces
 
 READER_WAIT_SECONDS = 60
 
@@ -47,10 +46,10 @@ def forget(database: Database, target: Target) -> Erasure:
 
 def clear_places(database: Database, paths: list[str]) -> list[str]:
     """Erases what `index` has noted of the places where it met forgotten files. Returns messages."""
-    sources, changes = scans.sources(database), database.value("SELECT total_changes()")
+    sources, written = scans.sources(database), database.value("SELECT total_changes()")
     database.execute_many("DELETE FROM locations WHERE path = ?", [(os.fsencode(path),) for path in paths])
     theirs = _delete_places(database, paths, sources)
-    if database.value("SELECT total_changes()") != changes:
+    if database.value("SELECT total_changes()") != written:
         forgotten.add(database, map(forgotten.place, theirs))
         _owe_scrub(database)
     return _of_dropped_sources(database, sources, paths)
@@ -167,7 +166,7 @@ def _delete(database: Database, found: Extent) -> list[str]:
 
 
 def _owe_scrub(database: Database) -> None:
-    revise_spaces(database)
+    changes.record_all(database)
     database.set(_SCRUB_OWED, "yes")
 
 

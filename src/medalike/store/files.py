@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 
 from medalike.imaging import Header
-from medalike.store import identities
+from medalike.store import changes, identities
 from medalike.store.database import Database
 from medalike.store.entries import FileEntry, ImageEntry, Location, SkippedEntry, public_id
-from medalike.store.spaces import revise_spaces, store_description
+from medalike.store.spaces import store_description
 
 # The images of a file that have a label or a patient which no visible image with their pixels has.
 _SOLE_BEARER = """
@@ -49,7 +49,7 @@ def store_file(database: Database, entry: FileEntry, spaces: Sequence[int]) -> i
             *(earlier, file),
         )
     _locate(database, entry.location, file, None)
-    revise_spaces(database)
+    changes.record(database, database.column("SELECT id FROM images WHERE file IN (?, ?)", earlier, file))
     return new_images
 
 

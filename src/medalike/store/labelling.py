@@ -2,11 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from medalike.labels import IdentifierKind, Labelling, Level, Match, Target
 from medalike.labels.findings import common_spellings, is_blank, tidy
-from medalike.store import identities, scans
+from medalike.store import changes, identities, scans
 from medalike.store.database import Database
 from medalike.store.succession import CARRIED
 
@@ -54,30 +54,41 @@ class StoredCatalogue:
 
 def store_labelling(database: Database, labelling: Labelling, origin: str) -> None:
     """Replaces the fields that the labelling sets, and leaves all others."""
-    changed = [_drop_carried(database, labelling)]
-    changed += [_set_field(database, *key, values, origin) for key, values in labelling.values.items()]
-    retied = [_state_patients(database, target, named) for target, named in labelling.patients.items()]
+    changed = _drop_carried(database, labelling)
+    changed |= {
+        key[0] for key, values in labelling.values.items() if _set_field(database, *key, values, origin)
+    }
+    retied = [
+        target for target, named in labelling.patients.items() if _state_patients(database, target, named)
+    ]
     _record_disputes(database, labelling)
-    if any(changed + retied):
-        database.revise(labels_only=not any(retied))
+    changes.record(database, _images_of(database, changed), labels_only=True)
+    changes.record(database, _images_of(database, retied))
 
 
-def _drop_carried(database: Database, labelling: Labelling) -> bool:
+def _images_of(database: Database, targets: Iterable[Target]) -> Iterator[int]:
+    for level, row in targets:
+        view = "owners" if level == "patient" else "lineage"
+        yield from (
+            [row] if level == "image" else database.column(f"SELECT image FROM {view} WHERE {level} = ?", row)
+        )
+
+
+def _drop_carried(database: Database, labelling: Labelling) -> set[Target]:
     """An image's own label would otherwise hide a correction to its series, study or patient."""
     carried = database.execute(
-        "SELECT labels.rowid, field, series, study, owners.patient FROM labels "
+        "SELECT labels.rowid, target, field, series, study, owners.patient FROM labels "
         "CROSS JOIN lineage ON level = 'image' AND target = lineage.image "
-        "LEFT JOIN owners ON owners.image = lineage.image WHERE origin = ?",
-        CARRIED,
+        f"LEFT JOIN owners ON owners.image = lineage.image WHERE origin = '{CARRIED}'"
     )
     levels: tuple[Level, ...] = ("series", "study", "patient")
-    outdated = [
-        (row,)
-        for row, field, *above in carried
+    outdated = {
+        row: Target("image", image)
+        for row, image, field, *above in carried
         if any((target, field) in labelling.values for target in map(Target, levels, above))
-    ]
-    database.execute_many("DELETE FROM labels WHERE rowid = ?", outdated)
-    return bool(outdated)
+    }
+    database.execute_many("DELETE FROM labels WHERE rowid = ?", zip(outdated))
+    return set(outdated.values())
 
 
 def _record_disputes(database: Database, labelling: Labelling) -> None:
@@ -104,7 +115,7 @@ def set_image_labels(database: Database, image: int, labels: Sequence[str], orig
     spelt = common_spellings(Counter(given), StoredCatalogue(database).findings())
     database.execute("DELETE FROM disputes WHERE image = ? AND field = 'label'", image)
     if _set_field(database, Target("image", image), "label", tuple(spelt[each] for each in given), origin):
-        database.revise(labels_only=True)
+        changes.record(database, [image], labels_only=True)
 
 
 def _set_field(database: Database, target: Target, field: str, values: tuple[str, ...], origin: str) -> bool:

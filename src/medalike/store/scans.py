@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from medalike.sources.addresses import is_url
 from medalike.sources.narrowing import Narrowing
+from medalike.store import changes
 from medalike.store.database import Database
 from medalike.store.entries import Location
 
@@ -136,6 +137,7 @@ class Scan:
             "SELECT id FROM missing JOIN locations USING (path) JOIN images USING (file) WHERE NOT EXISTS "
             "(SELECT 1 FROM locations other WHERE other.file = images.file AND other.path NOT IN missing)"
         )
+        changes.record(database, database.column(images))
         database.execute(f"DELETE FROM labels WHERE level = 'image' AND target IN ({images})")
         database.execute(f"DELETE FROM stated_patients WHERE image IN ({images})")
         count = database.execute("DELETE FROM locations WHERE path IN missing").rowcount

@@ -13,7 +13,7 @@ from medalike.descriptors.descriptions import whole
 from medalike.imaging import DISPLAY_VERSION
 from medalike.store.database import Database
 
-_COLUMNS = "id, fingerprint, precision, method, encoder, revision"
+_COLUMNS = "id, fingerprint, precision, method, encoder"
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,6 @@ class Space:
     method: str
     """The name by which the user last asked for it, with its options."""
     encoder: str | None
-    revision: str
 
 
 def fingerprint(descriptor: Descriptor) -> str:
@@ -45,18 +44,12 @@ def add_space(database: Database, descriptor: Descriptor, method: str, encoder: 
     """Returns the descriptor's space, new or not."""
     return int(
         database.value(
-            "INSERT INTO spaces (fingerprint, precision, method, encoder, revision) VALUES (?, ?, ?, ?, '0') "
+            "INSERT INTO spaces (fingerprint, precision, method, encoder) VALUES (?, ?, ?, ?) "
             "ON CONFLICT (fingerprint) DO UPDATE SET method = excluded.method, encoder = excluded.encoder "
             "RETURNING id",
             *(fingerprint(descriptor), descriptor.precision, method, encoder),
         )
     )
-
-
-def revise_spaces(database: Database) -> None:
-    """To be called whenever images come into sight, or leave it."""
-    database.revise()
-    database.execute("UPDATE spaces SET revision = ?", database.revision)
 
 
 def described_images(database: Database, space: Space) -> Ints:

@@ -1,4 +1,4 @@
--- Format 1. Paths are bytes, since a file name need not be valid text.
+-- Format 1, which each later file alters. Paths are bytes, since a file name need not be valid text.
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -110,7 +110,7 @@ CREATE TABLE disputes (
     PRIMARY KEY (image, field, value)
 ) WITHOUT ROWID;
 
--- One descriptor's vectors. The revision changes whenever they do.
+-- One descriptor's vectors.
 CREATE TABLE spaces (
     id INTEGER PRIMARY KEY,
     fingerprint TEXT NOT NULL UNIQUE,

@@ -1,0 +1,124 @@
+"""Fills a real store with up to a million crops of real images, in a fraction of the time to embed them.
+
+The encoder sees a random crop of a real image, mirrored half of the time. Up to 64 windows of its grid of
+tokens, each 6 to 12 patches a side, then become an image each: the window's tokens are pooled and encoded as
+any picture's are. Each has a real file, a JPEG of 16 pixels, which is also its preview.
+
+The windows of every other real image are one patient's series, as its header says. The rest are loose
+pictures, which the label table gives to patients, three each. Nine patients in ten have the real image's
+label. `age` and `site` are drawn by lot for each patient, and `source` is the data set. Fold 0 is left out.
+"""
+
+import csv
+import io
+import os
+from hashlib import sha256
+from itertools import islice
+
+import numpy as np
+from diagnosis_sets import NAMES, rows_of
+from PIL import Image, ImageOps
+
+from medalike.answering.choice import choose
+from medalike.descriptors import Descriptions
+from medalike.descriptors.patches import GRID, encode
+from medalike.encoders.dinov2 import pool
+from medalike.encoders.framing import content_box
+from medalike.imaging import Header
+from medalike.records import Box
+from medalike.sources.folders import modified
+from medalike.store import Database
+from medalike.store.entries import FileEntry, ImageEntry, Location
+from medalike.store.files import store_file
+from medalike.store.scans import add_source
+from medalike.store.spaces import add_space
+
+COLUMNS = ("path", "label", "patient_id", "age", "site", "source")
+SITES = 1000
+SIDE = 16
+WINDOWS_A_CROP = 64
+SPANS = [(start, size) for size in range(GRID // 2, GRID + 1) for start in range(GRID - size + 1)]
+
+
+def real_images(held_out):
+    rows = [row | {"source": name} for name in NAMES for row in rows_of(name)]
+    return [row for row in rows if (row["fold"] == "0") == held_out]
+
+
+def fill(folder, count):
+    """Makes `images`, `labels.csv` and an unlabelled, unfitted `archive` in `folder`."""
+    choice, real, random = choose(None, None, None), real_images(held_out=False), np.random.default_rng(0)
+    database = Database(folder / "archive", create=True)
+    with database.writing():
+        space = add_space(database, choice.method.descriptor, choice.name, choice.encoder)
+        add_source(database, str(folder / "images"))
+    with (folder / "labels.csv").open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(COLUMNS)
+        for number, row in enumerate(real):
+            share = (number + 1) * count // len(real) - number * count // len(real)
+            windows = list(islice(_windows(choice.method.descriptor, row["path"], random), share))
+            is_series = number % 2 == 0
+            size = max(share, 1) if is_series else 3
+            with database.writing():
+                for first in range(0, share, size):
+                    patient = f"P{number}-{first}"
+                    label = f"{row['source']} {row['label']}" if random.random() < 0.9 else ""
+                    facts = label, patient, random.integers(100), random.integers(SITES), row["source"]
+                    for place, window in enumerate(windows[first : first + size], first):
+                        path = folder / "images" / f"{number:04}" / f"{place:03}.jpg"
+                        header = _header(patient, number, place) if is_series else Header()
+                        store_file(database, _entry(path, header, *window), [space])
+                        table.writerow((path, *facts))
+    database.close()
+
+
+def _windows(encoder, path, random):
+    """Without end: a tiny picture, and what the encoder would store of it."""
+    whole = Image.open(path)
+    while True:
+        size = (random.uniform(0.85, 1, 2) * whole.size).astype(int)
+        corner = random.integers(np.subtract(whole.size, size) + 1)
+        crop = whole.crop((*corner, *(corner + size)))
+        picture = np.asarray(ImageOps.mirror(crop) if random.random() < 0.5 else crop)
+        box = content_box(picture)
+        tokens = encoder.tokens(picture, box)
+        small = np.asarray(Image.fromarray(picture[box.slices]).convert("L").resize((2 * GRID, 2 * GRID)))
+        for drawn in random.choice(len(SPANS) ** 2, WINDOWS_A_CROP, replace=False):
+            spans = [SPANS[each] for each in divmod(drawn, len(SPANS))]
+            down, across = (start + np.arange(GRID) * size // GRID for start, size in spans)
+            inside = tokens[:, (down[:, None] * GRID + across).ravel()]
+            patches = encode(np.hstack(list(inside)), Box(0, 0, SIDE, SIDE), (SIDE, SIDE))
+            down, across = (2 * start + np.arange(SIDE) * 2 * size // SIDE for start, size in spans)
+            vector = pool(inside).astype(encoder.precision)
+            yield small[np.ix_(down, across)], Descriptions(vector[None], patches[None])
+
+
+def _header(patient, number, place):
+    uid = f"2.25.{number}"
+    return Header(
+        modality="OT", patient_id=patient, study_uid=uid, series_uid=f"{uid}.1", instance_number=place
+    )
+
+
+def _entry(path, header, picture, description):
+    # Tiny pictures can be equal, so the comment makes each file differ.
+    Image.fromarray(picture).save(
+        jpeg := io.BytesIO(), "JPEG", optimize=True, comment=os.fsencode(path)[-12:]
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content := jpeg.getvalue())
+    digest = sha256(content).digest()
+    image = ImageEntry(
+        frame=0,
+        width=SIDE,
+        height=SIDE,
+        position=None,
+        pixel_hash=digest,
+        is_generic=False,
+        is_hounsfield=False,
+        preview=content,
+        preview_scale=1.0,
+        descriptions=[description],
+    )
+    return FileEntry(Location(str(path), len(content), modified(path.stat())), digest, header, 1, [image])

@@ -1,0 +1,15 @@
+-- Format 2: what keeps the work on a large archive in step with what changed.
+
+-- The images from `first` to `last` may have changed when this revision gave way to the next.
+CREATE TABLE changes (
+    id INTEGER PRIMARY KEY,
+    revision TEXT NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    labels_only INTEGER NOT NULL
+);
+
+ALTER TABLE spaces DROP COLUMN revision;
+
+CREATE INDEX locations_skipped ON locations (path) WHERE skipped IS NOT NULL;
+CREATE INDEX labels_carried ON labels (target) WHERE origin = 'carried';
