@@ -10,8 +10,10 @@ from PIL import Image
 
 from medalike.descriptors import Descriptor
 from medalike.methods import Method
+from medalike.methods.encoder import MainAxes
 from medalike.methods.projections import Unchanged
-from medalike.methods.rankers import Cosine
+from medalike.methods.rankers import Cosine, LeadingDiagnosis
+from medalike.methods.ridge import KernelRidge
 
 CRASHES, RAISES, STALLS = 33, 34, 35
 
@@ -38,3 +40,9 @@ class Broken(Descriptor):
 
 method = Method(descriptor=Thumbnail(), projection=Unchanged(), ranker=Cosine())
 broken = Method(descriptor=Broken(), projection=Unchanged(), ranker=Cosine())
+learning = Method(
+    descriptor=Thumbnail(),
+    projection=MainAxes(),
+    ranker=LeadingDiagnosis(),
+    classifier=KernelRidge(landmarks=16),
+)

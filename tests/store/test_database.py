@@ -61,12 +61,16 @@ def test_a_damaged_database_is_explained(clinic, clinic_copy, damage):
 def test_damaged_derived_files_are_made_again(clinic, clinic_copy, damage):
     with Archive.open(clinic_copy) as archive:
         archive.check()  # leaves only what a search needs
-    files = {path: path.stat().st_size for path in clinic_copy.glob("derived/*/*")}
-    assert len(files) == 4
-    for path in files:
+
+    def sizes():
+        return {path.name.split("-")[0]: path.stat().st_size for path in clinic_copy.glob("derived/*/*-*")}
+
+    before = sizes()
+    assert {"fit", "features", "lineage", "groups"} < set(before)
+    for path in clinic_copy.glob("derived/*/*-*"):
         path.write_bytes(damage(path.read_bytes()))
     assert search(clinic_copy, clinic.stranger) == search(clinic.folder, clinic.stranger)
-    assert {path: path.stat().st_size for path in clinic_copy.glob("derived/*/*")} == files
+    assert sizes() == before
 
 
 def test_search_works_where_derived_files_cannot_be_written(clinic, clinic_copy):

@@ -19,7 +19,7 @@ from PIL import Image
 from servers import serving
 
 from medalike import Archive
-from medalike.answering import fitted
+from medalike.answering import refitting
 from medalike.errors import ArchiveError, QueryError
 from medalike.imaging import Header
 from medalike.sources.addresses import Instance
@@ -91,7 +91,7 @@ def original(tmp_path_factory):
     for name in ("old-method/features-0.npy", f"{features.parent.name}/{features.stem}.0a1b2c3d.part"):
         (path := root / "archive/derived" / name).parent.mkdir(exist_ok=True)
         shutil.copy(features, path)
-    hers = traces(root / "archive") - others | {*WORDS, np.load(features)[-1].tobytes()}
+    hers = traces(root / "archive") - others | {*WORDS, features.read_bytes()[-256:]}
     assert len(hers) > 30
     assert found_in(root / "archive", hers) == hers
     return SimpleNamespace(folder=root / "archive", images=images, hers=hers, others=others)
@@ -125,7 +125,7 @@ def test_no_byte_of_the_patient_is_left_and_no_one_else_is_touched(ward):
 def test_the_encoders_patches_and_features_go_too(clinic_copy):
     before = traces(clinic_copy)
     [features] = clinic_copy.glob("derived/*/features-*")
-    row = np.load(features)[0].tobytes()
+    row = features.read_bytes()[:256]
     with Archive.open(clinic_copy) as archive:
         archive.forget(patient="CANARYID7")
         gone = before - traces(clinic_copy)
@@ -165,7 +165,7 @@ def test_a_search_that_began_earlier_leaves_no_stale_files(ward, monkeypatch):
         threading.Event(),
         threading.Event(),
         erasure.derived.clear,
-        fitted.project,
+        refitting.project,
     )
     shutil.rmtree(ward.folder / "derived")
 
@@ -174,7 +174,7 @@ def test_a_search_that_began_earlier_leaves_no_stale_files(ward, monkeypatch):
         assert cleared.wait(60)
         return project(*arguments)
 
-    monkeypatch.setattr(fitted, "project", project_late)
+    monkeypatch.setattr(refitting, "project", project_late)
     monkeypatch.setattr(erasure.derived, "clear", lambda folder: (clear(folder), cleared.set()))
     with Archive.open(ward.folder) as reader, Archive.open(ward.folder) as archive:
         answers = []

@@ -18,7 +18,6 @@ from medalike.search import Result, Scope
 from medalike.search.judge import LISTED_DIAGNOSES
 from medalike.search.words import MOST_KEYWORDS, Words
 from medalike.store import Database, facts, groups, text
-from medalike.store.filters import matching
 
 _MOST_READERS = 4
 _READ_AHEAD = 16
@@ -57,12 +56,13 @@ class _Answerer:
         self._case = cache(lambda row: facts.case(database, int(fitted.images[row])))
         self._scope = Scope(
             k=request.k,
-            allowed=matching(database, request.where, fitted.images) if request.where else None,
+            allowed=fitted.filter.matching(request.where) if request.where else None,
             words=None if request.text is None else Words(*text.find(database, request.text, fitted.images)),
             liked=queries.stored_rows(database, fitted, request.liked),
             unliked=queries.stored_rows(database, fitted, request.unliked),
             same_patient=request.same_patient,
             visual=request.visual,
+            exact=request.exact,
         )
 
     def outcome(self, name: str | None, reading: Future[Subject] | None) -> Answer | FailedQuery:

@@ -3,21 +3,23 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from medalike.answering.choice import Choice
+from medalike.answering.refitting import Matrices, index_of, refit
 from medalike.arrays import Arrays, Ints
 from medalike.errors import ArchiveError
 from medalike.search import Findings, Gallery, Retriever
-from medalike.search.features import fit_projection, project
-from medalike.search.fitting import fit_judgement
-from medalike.store import Database, facts
+from medalike.search.parts import part
+from medalike.store import Database, facts, tables
 from medalike.store.derived import Derived
+from medalike.store.filters import Filter
 from medalike.store.groups import group_of_each_image
 from medalike.store.spaces import Space, described_images, find_space, stored_descriptions
 
-_FITTING_VERSION = 1
+_FITTING_VERSION = 2
 """Raise it when the same archive would be fitted otherwise, so that derived files are made again."""
 
 
@@ -31,14 +33,15 @@ class Fitted:
     group_of_image: Ints
     undescribed: int
     """Stored images that this method has no vector for."""
+    filter: Filter
 
     def rows_of(self, images: list[int]) -> Ints:
-        return rows_of(self.images, np.array(images, np.int64))
+        return rows_of(self.images, images)
 
 
-def rows_of(images: Ints, wanted: Ints) -> Ints:
+def rows_of(images: Ints, wanted: list[int]) -> Ints:
     """The places in `images` of those of `wanted` that are there."""
-    rows = np.searchsorted(images, wanted).clip(max=len(images) - 1)
+    rows = np.searchsorted(images, np.array(wanted, images.dtype)).clip(max=len(images) - 1)
     return np.unique(rows[images[rows] == wanted])
 
 
@@ -59,10 +62,12 @@ def described(database: Database, choice: Choice) -> Space:
 
 
 def findings_of(database: Database, images: Ints, field: str = "label") -> Findings:
-    row_of = {image: row for row, image in enumerate(images.tolist())}
-    return Findings.of(
-        (row_of[image], value) for image, value in facts.values_of(database, field) if image in row_of
-    )
+    """For the ascending `images`."""
+    bearers, numbers, texts = tables.values(database, field)
+    among = np.isin(bearers, images, kind="table")
+    is_used = np.bincount(numbers[among], minlength=len(texts)) > 0
+    pairs = np.sort(np.searchsorted(images, bearers[among]) << 32 | (np.cumsum(is_used) - 1)[numbers[among]])
+    return Findings(list(compress(texts, is_used)), (pairs >> 32).astype(np.int32), pairs.astype(np.int32))
 
 
 def fit_to_archive(database: Database, choice: Choice) -> Fitted:
@@ -70,50 +75,65 @@ def fit_to_archive(database: Database, choice: Choice) -> Fitted:
     method, space = choice.method, described(database, choice)
     derived = Derived(database.folder, method_key(choice))
 
-    def make_projection() -> Arrays:
-        images = described_images(database, space)
-        stored = stored_descriptions(database, method.descriptor, space, images)
-        return fit_projection(method, stored) | {
-            "images": images,
-            "series": facts.series_of(database, images),
-        }
+    def gallery_of(contents: Arrays) -> Gallery:
+        images = contents["images"]
+        return Gallery(
+            stored_descriptions(database, method.descriptor, space, images),
+            contents["groups"],
+            Findings.from_arrays(contents),
+            contents["series"],
+            lambda row: facts.preview(database, int(images[row])),
+            lambda row: _slices_in_order(database, images, row),
+        )
 
-    projection = derived.arrays("projection", database.ties_revision, make_projection)
-    images = projection["images"]
-    stored = stored_descriptions(database, method.descriptor, space, images)
-    features = derived.matrix(
-        "features", database.ties_revision, len(images), lambda: project(method, projection, stored)
-    )
-
-    def make_judgement() -> Arrays:
-        groups, findings = group_of_each_image(database), findings_of(database, images)
-        return fit_judgement(method, Gallery(stored, groups[images], findings), features) | {
-            "groups": groups,
-            "names": np.array(findings.names, str),
-            "rows": findings.rows,
-            "classes": findings.classes,
-            "undescribed": np.array(database.value("SELECT count(*) FROM lineage") - len(images)),
-        }
-
-    judgement = derived.arrays("judgement", database.revision, make_judgement)
-    findings = Findings(judgement["names"].tolist(), judgement["rows"], judgement["classes"])
-    gallery = Gallery(
-        stored,
-        judgement["groups"][images],
-        findings,
-        projection["series"],
-        lambda row: facts.preview(database, int(images[row])),
-        lambda row: _slices_in_order(database, images, row),
-    )
-    retriever = Retriever(method, gallery, projection, features, judgement)
+    fit = derived.latest("fit")
+    if not (matrices := _matrices(derived, fit, database.revision)):
+        with derived.alone():
+            fit = derived.latest("fit")
+            if not (matrices := _matrices(derived, fit, database.revision)):
+                contents = _contents(database, space)
+                fit, matrices = refit(method, gallery_of(contents), contents, fit, derived)
+                derived.save("fit", database.revision, fit)
+    gallery, projection, judgement = gallery_of(fit), part("projection", fit), part("judgement", fit)
+    index = index_of(gallery, fit, matrices)
+    retriever = Retriever(method, gallery, projection, matrices["features"], judgement, index)
+    images = fit["images"]
     return Fitted(
-        choice.name, database.revision, retriever, images, judgement["groups"], int(judgement["undescribed"])
+        choice.name,
+        database.revision,
+        retriever,
+        images,
+        fit["group_of_image"],
+        int(fit["undescribed"]),
+        Filter(database, images),
     )
+
+
+def _matrices(derived: Derived, fit: Arrays, revision: str) -> Matrices:
+    """Empty unless the fit is of this revision, and they are all there."""
+    if not fit or fit["revision"] != revision:
+        return {}
+    names = ["features", "cells", "codes"] if part("index", fit) else ["features"]
+    found = {name: matrix for name in names if (matrix := derived.matrix(name, part(name, fit))) is not None}
+    return found if len(found) == len(names) else {}
+
+
+def _contents(database: Database, space: Space) -> Arrays:
+    images, lineage = described_images(database, space), tables.lineage(database)
+    groups = group_of_each_image(database)
+    return findings_of(database, images).to_arrays() | {
+        "images": images,
+        "keys": lineage["key"][np.searchsorted(lineage["image"], images)],
+        "group_of_image": groups,
+        "groups": groups[images],
+        "series": tables.series_of(database, images),
+        "undescribed": np.array(len(lineage["image"]) - len(images)),
+    }
 
 
 def _slices_in_order(database: Database, images: Ints, row: int) -> Ints:
     numbers = facts.slice_numbers(database, int(images[row]))
-    rows = rows_of(images, np.array([*numbers]))
+    rows = rows_of(images, [*numbers])
     return np.asarray(rows[np.argsort([numbers[image] for image in images[rows].tolist()])])
 
 

@@ -21,6 +21,7 @@ class SearchOptions(TypedDict, total=False):
     same_patient: bool
     patient: str | None
     visual: bool
+    exact: bool
     frame: int | None
     slices: str | tuple[int, int] | None
     series: str | int | None
@@ -38,6 +39,7 @@ class Request:
     same_patient: bool = False
     patient: str | None = None
     visual: bool = False
+    exact: bool = False
     frame: int | None = None
     slices: str | tuple[int, int] | None = None
     series: str | int | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from medalike.arrays import Ints, Mask
 from medalike.audit.records import Entry
 from medalike.errors import AuditError
-from medalike.store import Database, facts
+from medalike.store import Database, facts, tables
 from medalike.store.filters import Where, field_key, matching
 from medalike.store.groups import group_of_each_image
 
@@ -41,7 +41,7 @@ class Inventory:
 
 
 def take_inventory(database: Database, where: Where | None, split_column: str | None) -> Inventory:
-    images = np.array(database.column("SELECT image FROM lineage ORDER BY image"), np.int64)
+    images = tables.lineage(database)["image"]
     if where:
         images = images[matching(database, where, images)]
     if not len(images):
@@ -70,7 +70,7 @@ def take_inventory(database: Database, where: Where | None, split_column: str | 
         splits=splits,
         files=np.array(files),
         pixels=np.unique(np.array(hashes), return_inverse=True)[1],
-        series=facts.series_of(database, images),
+        series=tables.series_of(database, images),
         patients=group_of_each_image(database)[images],
         is_generic=np.array(is_generic, bool),
         is_nameless=~np.isin(images, database.column("SELECT image FROM owners")),

@@ -29,6 +29,9 @@ def search(
         Option(metavar="ID", help="Whose image this is, if the file does not say, to leave them out."),
     ] = None,
     visual: Annotated[bool, Option("--visual", help="Rank by appearance alone, ignoring labels.")] = False,
+    exact: Annotated[
+        bool, Option("--exact", help="Compare with every image, however large the archive.")
+    ] = False,
     frame: Annotated[
         int | None, Option(metavar="N", help="Ask about this slice alone, counted from 0.")
     ] = None,
@@ -70,6 +73,7 @@ def search(
             same_patient=same_patient,
             patient=patient,
             visual=visual,
+            exact=exact,
             frame=frame,
             slices=slices,
             series=series,

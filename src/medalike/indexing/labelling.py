@@ -11,7 +11,7 @@ from medalike.answering.queries import stored_image
 from medalike.errors import ArchiveError, MethodError
 from medalike.labels import LabelReport, LabelTable, from_folders, join
 from medalike.labels.labelling import Problem
-from medalike.store import Database, forgotten
+from medalike.store import Database, facts, forgotten, tables
 from medalike.store.labelling import StoredCatalogue, set_image_labels, store_labelling
 
 _OF_FORGOTTEN = Problem(
@@ -30,6 +30,7 @@ def label(database: Database, table: LabelTable, *, dry_run: bool) -> LabelRepor
     if not dry_run:
         with suppress(MethodError):  # an encoder that is out of reach is no reason to refuse labels
             refit(database, [choose(database, None, None)])
+        refresh_tables(database)
     return report
 
 
@@ -56,6 +57,14 @@ def apply_folders(database: Database, roots: Sequence[Path]) -> LabelReport:
         labelling = from_folders(StoredCatalogue(database), roots)
         store_labelling(database, labelling, "folders")
     return labelling.report
+
+
+def refresh_tables(database: Database) -> None:
+    """Now, so that the first filter or cohort need not."""
+    with database.reading():
+        tables.slice_places(database)
+        for field in facts.field_names(database):
+            tables.values(database, field)
 
 
 def refit(database: Database, choices: Sequence[Choice]) -> None:

@@ -11,7 +11,7 @@ from medalike.search.gallery import Gallery, sample
 from medalike.search.ranking import best
 
 FEWEST_PATIENTS = 20
-_NEIGHBOURS = 32
+NEIGHBOURS = 32
 _SMOOTHING = 0.02
 _QUANTILE = 0.95
 _MARGIN = 1.12
@@ -24,7 +24,7 @@ def fit_scale(gallery: Gallery) -> Floats:
 
 def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floats, rows: Ints) -> float:
     """The distance from `vector` to the blend of its nearest `rows` that comes closest to it."""
-    offsets = (gallery.stored.vectors[np.sort(best(similarity, rows, _NEIGHBOURS))] - vector) / scale
+    offsets = (gallery.stored.vectors[np.sort(best(similarity, rows, NEIGHBOURS))] - vector) / scale
     overlap = (offsets @ offsets.T).astype(np.float64)
     overlap += (_SMOOTHING * overlap.diagonal().mean() + 1e-12) * np.eye(len(overlap))
     shares = np.linalg.solve(overlap, np.ones(len(overlap)))

@@ -1,7 +1,5 @@
 """From descriptions to the features on which images are compared and classified. Labels play no part."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from medalike.arrays import Arrays, Floats
@@ -22,11 +20,12 @@ def fit_projection(method: Method, stored: Descriptions) -> Arrays:
     return fitted
 
 
-def project(method: Method, fitted: Arrays, described: Descriptions) -> Iterator[Floats]:
-    """The features of every image, a chunk at a time."""
-    projection, vocabulary = part("projection", fitted), part("vocabulary", fitted)
+def project(method: Method, fitted: Arrays, described: Descriptions) -> Floats:
+    """The features of every image."""
+    projection, vocabulary, chunks = part("projection", fitted), part("vocabulary", fitted), []
     for rows in in_chunks(np.arange(len(described))):
         features = [method.projection.apply(projection, described.vectors[rows])]
         if method.vocabulary and described.patches is not None:
             features.append(method.vocabulary.apply(vocabulary, described.patches[rows]))
-        yield np.hstack(features, dtype=np.float32)
+        chunks.append(np.hstack(features, dtype=np.float32))
+    return np.concatenate(chunks)

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from medalike.arrays import Arrays, Floats, Ints
+from medalike.arrays import Arrays, Floats, Ints, distinct
 from medalike.methods import Method
 from medalike.search import familiarity
 from medalike.search.calibration import HeldOut, calibrate
+from medalike.search.comparison import Comparison, Sighting, similarities
 from medalike.search.features import fit_projection, project
-from medalike.search.gallery import Gallery, in_chunks, sample
-from medalike.search.learned import fit_models, fold_of_group
+from medalike.search.gallery import Gallery, Subset, in_chunks, sample
+from medalike.search.index import Index
+from medalike.search.learned import fit_models, fold_of_group, folds_taught
+from medalike.search.lookup import Lookup
 from medalike.search.parts import nested
 from medalike.search.retriever import Retriever
 from medalike.search.votes import vote
@@ -24,43 +27,42 @@ def fit(method: Method, gallery: Gallery, *, for_stored_queries: bool = True) ->
     If no query will be of a stored patient, `for_stored_queries=False` saves two thirds of the fitting.
     """
     projection = fit_projection(method, gallery.stored)
-    features = np.concatenate(list(project(method, projection, gallery.stored)))
+    features = project(method, projection, gallery.stored)
     judgement = fit_judgement(method, gallery, features, for_stored_queries=for_stored_queries)
     return Retriever(method, gallery, projection, features, judgement)
 
 
 def fit_judgement(
-    method: Method, gallery: Gallery, features: Floats, *, for_stored_queries: bool = True
+    method: Method,
+    gallery: Gallery,
+    features: Floats,
+    index: Index | None = None,
+    *,
+    for_stored_queries: bool = True,
 ) -> Arrays:
     """What depends on labels and patients: the models, their calibration, and the limits of the familiar."""
-    everything, labelled = np.arange(len(features)), gallery.findings.labelled
-    scale = familiarity.fit_scale(gallery)
-    fitted = {"scale": scale} | nested(
+    labelled, scale = gallery.findings.labelled, familiarity.fit_scale(gallery)
+    fitted = {"scale": scale, "folds": folds_taught(gallery)} | nested(
         "models", fit_models(method, gallery, features, for_stored_queries=for_stored_queries)
     )
 
-    def trials(rows: Ints) -> Iterator[tuple[int, Floats]]:
-        for some in in_chunks(sample(rows, _TRIAL_QUERIES), 32):
-            yield from zip(some.tolist(), method.ranker.similarities(features[some], features), strict=True)
+    def trials(subset: Subset) -> Iterator[Sighting]:
+        return _as_queries(method, gallery, features, index, sample(gallery.rows_in(subset), _TRIAL_QUERIES))
 
-    def limit(rows: Ints, fewest: int) -> Arrays:
-        groups = gallery.groups[rows]
-        if (patients := len(np.unique(groups))) < fewest:
+    def limit(subset: Subset, fewest: int) -> Arrays:
+        if (patients := len(distinct(gallery.groups[gallery.rows_in(subset)]))) < fewest:
             return {}
         remoteness = []
-        for row, similarity in trials(rows):
-            vector, others = gallery.stored.vectors[np.array([row])][0], rows[groups != gallery.groups[row]]
-            remoteness.append(familiarity.remoteness(gallery, scale, vector, similarity, others))
+        for seen in trials(subset):
+            rows, similarity = seen.nearby(subset, familiarity.NEIGHBOURS), seen.comparison.similarity
+            remoteness.append(familiarity.remoteness(gallery, scale, seen.vectors[0], similarity, rows))
         return familiarity.fit_limit(remoteness, patients)
 
-    fitted |= nested("stored", limit(everything, familiarity.FEWEST_PATIENTS))
-    if len(labelled) < len(everything) and "stored.limit" in fitted:
-        fitted |= nested("labelled", limit(labelled, 2))
+    if of_all := limit("all", familiarity.FEWEST_PATIENTS):
+        of_labelled = of_all if len(labelled) == len(features) else limit("labelled", 2)
+        fitted |= nested("all", of_all) | nested("labelled", of_labelled)
     if len(labelled):
-        rows = sample(labelled, _TRIAL_QUERIES)
-        votes = np.array(
-            [vote(gallery, similarity, gallery.groups[[row]]) for row, similarity in trials(rows)]
-        )
+        rows, votes = sample(labelled, _TRIAL_QUERIES), np.array(list(map(vote, trials("labelled"))))
         groups = gallery.groups[rows]
         held_out = HeldOut(votes, gallery.findings.table(rows), groups, fold_of_group(gallery.groups)[groups])
         exclusive = gallery.findings.are_exclusive
@@ -68,3 +70,21 @@ def fit_judgement(
         fewest = familiarity.FEWEST_PATIENTS if exclusive else 1
         fitted |= nested("votes", calibrate(held_out, exclusive=exclusive, fewest=fewest))
     return fitted
+
+
+def _as_queries(
+    method: Method, gallery: Gallery, features: Floats, index: Index | None, rows: Ints
+) -> Iterator[Sighting]:
+    """Stored rows, each seen as a search would see it."""
+    for some in in_chunks(rows, 32):
+        queries, vectors = features[some], gallery.stored.vectors[some]
+        comparisons: Iterator[Comparison]
+        if index:
+            comparisons = (Lookup(index, query) for query in queries)
+        else:
+            comparisons = (
+                Comparison(gallery, each[None]) for each in similarities(method, queries, features)
+            )
+        for place, comparison in enumerate(comparisons):
+            own = gallery.groups[some[[place]]]
+            yield Sighting(vectors[[place]], queries[[place]], comparison, gallery.outside(own), own)

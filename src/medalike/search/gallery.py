@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
-from medalike.arrays import Floats, Ints, Mask, Picture
+from medalike.arrays import Arrays, Floats, Ints, Mask, Picture, distinct, packed, runs, unpacked
 from medalike.descriptors import Descriptions
+
+Subset = int | Literal["all", "labelled", "unlabelled"]
+"""Some of a gallery's rows. A number means those that have that diagnosis."""
 
 
 def in_chunks(rows: Ints, size: int = 512) -> Iterator[Ints]:
@@ -36,20 +39,31 @@ class Findings:
         rows = np.array([row for row, _ in ordered], np.int64)
         return cls(names, rows, np.array([numbers[name] for _, name in ordered], np.int64))
 
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(unpacked(arrays["names"]), arrays["rows"], arrays["classes"])
+
+    def to_arrays(self) -> Arrays:
+        return {"names": packed(self.names), "rows": self.rows, "classes": self.classes}
+
     @cached_property
     def labelled(self) -> Ints:
-        return np.unique(self.rows)
+        return distinct(self.rows)
 
     @property
     def are_exclusive(self) -> bool:
         """Whether no image has more than one."""
         return len(self.labelled) == len(self.rows)
 
+    def among(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Each finding of these rows: its row's place among them, and its diagnosis."""
+        starts, stops = _bounds(self.rows, rows)
+        return np.repeat(np.arange(len(rows)), stops - starts), self.classes[runs(starts, stops)]
+
     def table(self, rows: Ints) -> Floats:
-        """Ones where each of the sorted `rows` has each diagnosis."""
+        """Ones where each of the rows has each diagnosis."""
         table = np.zeros((len(rows), len(self.names)), np.float32)
-        among = np.isin(self.rows, rows)
-        table[np.searchsorted(rows, self.rows[among]), self.classes[among]] = 1
+        table[self.among(rows)] = 1
         return table
 
 
@@ -76,15 +90,42 @@ class Gallery:
 
     @cached_property
     def is_labelled(self) -> Mask:
-        return np.isin(np.arange(len(self.groups)), self.findings.rows)
+        return self.mask(self.findings.rows)
+
+    def mask(self, rows: Ints) -> Mask:
+        mask = np.zeros(len(self.groups), bool)
+        mask[rows] = True
+        return mask
+
+    def outside(self, groups: Ints) -> Mask:
+        """The rows that are in none of these groups."""
+        return np.isin(self.groups, groups.astype(self.groups.dtype), invert=True, kind="sort")
+
+    def rows_in(self, subset: Subset) -> Ints:
+        if subset == "all":
+            return np.arange(len(self.groups))
+        if subset == "labelled":
+            return self.findings.labelled
+        if subset == "unlabelled":
+            return np.flatnonzero(~self.is_labelled)
+        return np.asarray(self.findings.rows[self.findings.classes == subset])
+
+    def patients_by_diagnosis(self, leaving_out: Ints | None = None) -> Ints:
+        """`leaving_out` holds distinct groups."""
+        groups, classes, totals = self._supporters
+        if leaving_out is None:
+            return totals
+        return totals - np.bincount(classes[runs(*_bounds(groups, leaving_out))], minlength=len(totals))
 
     @cached_property
-    def supporters(self) -> tuple[Ints, Ints]:
-        """The distinct pairs of group and diagnosis, as two columns."""
-        count = max(len(self.findings.names), 1)
-        pairs = np.unique(self.groups[self.findings.rows].astype(np.int64) * count + self.findings.classes)
-        return pairs // count, pairs % count
+    def _supporters(self) -> tuple[Ints, Ints, Ints]:
+        """The distinct pairs of group and diagnosis, as two columns, and each diagnosis's number of them."""
+        pairs = distinct(self.groups[self.findings.rows].astype(np.int64) << 32 | self.findings.classes)
+        classes = pairs.astype(np.int32)
+        return pairs >> 32, classes, np.bincount(classes, minlength=len(self.findings.names))
 
-    def patients_by_diagnosis(self, leaving_out: Iterable[int] = ()) -> Ints:
-        groups, classes = self.supporters
-        return np.bincount(classes[~np.isin(groups, list(leaving_out))], minlength=len(self.findings.names))
+
+def _bounds(ordered: Ints, wanted: Ints) -> tuple[Ints, Ints]:
+    """Where each wanted number's run starts and stops."""
+    wanted = wanted.astype(ordered.dtype)  # or NumPy would convert the longer one
+    return np.searchsorted(ordered, wanted), np.searchsorted(ordered, wanted, "right")

@@ -7,7 +7,8 @@ import numpy as np
 from medalike.arrays import Arrays, Floats, Ints, Mask
 from medalike.methods import Method
 from medalike.search import calibration, familiarity, learned
-from medalike.search.gallery import Gallery, sample
+from medalike.search.comparison import Sighting
+from medalike.search.gallery import Gallery, Subset, sample
 from medalike.search.learned import Model
 from medalike.search.parts import part
 from medalike.search.query import Candidate
@@ -20,20 +21,6 @@ LISTED_DIAGNOSES = 10
 _CLOSEST_CASES = 3
 _OFTEN_UNSEEN = 0.1
 _SLICES_CHECKED = 7
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """A query's slices, set against the gallery."""
-
-    vectors: Floats
-    features: Floats
-    by_slice: Floats
-    """Slices x the gallery's rows."""
-    similarity: Floats
-    others: Mask
-    """The rows that are neither of the query's patient nor its copies."""
-    own_groups: Ints
 
 
 @dataclass(frozen=True)
@@ -50,22 +37,23 @@ class Judge:
         self._method = method
         self._gallery = gallery
         self._judgement = judgement
-        self._folds = learned.fold_of_group(gallery.groups)
         models = [part(f"models.{fold}", judgement) for fold in range(learned.FOLDS + 1)]
         self._models = [Model(method, each, len(gallery.findings.names)) if each else None for each in models]
 
     def model_without(self, own_groups: Ints) -> Model | None:
         """A model that never saw these groups' labels, if there is one."""
-        folds = np.unique(self._folds[own_groups[np.isin(own_groups, self._gallery.supporters[0])]])
-        if len(folds) > 1:
+        taught = self._judgement["folds"]
+        folds = int(np.bitwise_or.reduce(taught[own_groups[own_groups < len(taught)]]))
+        if folds.bit_count() > 1:
             return None
-        return self._models[folds[0] if len(folds) else learned.WHOLE]
+        return self._models[folds.bit_length() - 1 if folds else learned.WHOLE]
 
     def verdict(self, seen: Sighting, model: Model | None) -> Verdict:
-        familiar = self._is_familiar(seen, seen.others, "stored")
+        familiar = self._is_familiar(seen, "all")
         if familiar is False:
             return Verdict(False, ["This image is unlike anything stored, so there is no differential."])
-        if self._is_familiar(seen, seen.others & self._gallery.is_labelled, "labelled") is False:
+        is_partly_labelled = len(self._gallery.findings.labelled) < len(self._gallery.groups)
+        if is_partly_labelled and self._is_familiar(seen, "labelled") is False:
             return Verdict(familiar, ["No labelled image is like this one, so there is no differential."])
         if not self._gallery.patients_by_diagnosis(seen.own_groups).any():
             return Verdict(familiar)
@@ -74,18 +62,17 @@ class Judge:
             chances = learned_chances = model.chances(seen.features).mean(axis=0)
         else:
             calibrated, learned_chances = part("votes", self._judgement), None
-            votes = vote(self._gallery, seen.similarity, seen.own_groups)
-            chances = calibration.probabilities(calibrated, votes)
+            chances = calibration.probabilities(calibrated, vote(seen))
         differential = self._differential(seen, chances, calibration.not_ruled_out(calibrated, chances))
         return Verdict(familiar, self._caveats(seen, calibrated, familiar), differential, learned_chances)
 
-    def _is_familiar(self, seen: Sighting, among: Mask, kind: str) -> bool | None:
-        limit, rows = self._judgement.get(f"{kind}.limit"), np.flatnonzero(among)
-        if limit is None or not len(rows):
+    def _is_familiar(self, seen: Sighting, subset: Subset) -> bool | None:
+        limit = self._judgement.get(f"{subset}.limit")
+        if limit is None or not len(rows := seen.nearby(subset, familiarity.NEIGHBOURS)):
             return None
-        scale = self._judgement["scale"]
+        scale, by_slice = self._judgement["scale"], seen.comparison.by_slice
         remoteness = [
-            familiarity.remoteness(self._gallery, scale, seen.vectors[each], seen.by_slice[each], rows)
+            familiarity.remoteness(self._gallery, scale, seen.vectors[each], by_slice[each], rows)
             for each in sample(np.arange(len(seen.vectors)), _SLICES_CHECKED)
         ]
         return bool(np.median(remoteness) <= limit)
@@ -114,15 +101,14 @@ class Judge:
     def _differential(self, seen: Sighting, chances: Floats, plausible: Mask) -> list[Candidate]:
         findings, groups = self._gallery.findings, self._gallery.groups
         patients = self._gallery.patients_by_diagnosis(seen.own_groups)
-        of_others = ~np.isin(groups[findings.rows], seen.own_groups)
         differential: list[Candidate] = []
-        for number in np.argsort(-chances, kind="stable"):
+        for number in np.argsort(-chances, kind="stable").tolist():
             if not patients[number]:
                 continue
             closest = findings.rows[:0]
             if len(differential) < LISTED_DIAGNOSES:
-                rows = findings.rows[of_others & (findings.classes == number)]
-                closest = best_of_each_group(seen.similarity, rows, groups, _CLOSEST_CASES)
+                rows = seen.nearby(number, _CLOSEST_CASES, groups)
+                closest = best_of_each_group(seen.comparison.similarity, rows, groups, _CLOSEST_CASES)
             name, chance = findings.names[number], float(chances[number])
             differential.append(
                 Candidate(name, chance, int(patients[number]), bool(plausible[number]), closest)

@@ -41,6 +41,13 @@ def fold_of_group(groups: Ints) -> Ints:
     return np.random.default_rng(0).permutation(int(groups.max()) + 1) % FOLDS
 
 
+def folds_taught(gallery: Gallery) -> Ints:
+    """For each group, a bit for the fold that its labels are in. Groups that merge later may have several."""
+    bits, taught = np.zeros(gallery.groups.max() + 1, np.uint8), gallery.groups[gallery.findings.labelled]
+    bits[taught] = 1 << fold_of_group(gallery.groups)[taught]
+    return bits
+
+
 class Model:
     """One fitted selector and classifier, with its calibration."""
 

@@ -11,6 +11,9 @@ from medalike.search.words import Words
 
 SliceMatches = dict[int, list[tuple[int, float]]]
 
+MOST_GUESSED = 500
+"""So many of the nearest unlabelled images get a bonus for the diagnoses that they are likely to have."""
+
 
 def _no_rows() -> Ints:
     return np.empty(0, np.int64)
@@ -45,6 +48,8 @@ class Scope:
     unliked: Ints = field(default_factory=_no_rows)
     same_patient: bool = False
     visual: bool = False
+    exact: bool = False
+    """Compares with every row, even if the gallery has an index."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Candidate:
 class Result:
     hits: Ints
     scores: Floats
-    """For every row of the gallery, as is `similarity`."""
+    """Indexed by row, as is `similarity`. They hold for the hits and the closest cases."""
     similarity: Floats | None
     """None if there was no image to compare with."""
     boxes: dict[int, Floats]

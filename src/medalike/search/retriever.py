@@ -4,22 +4,23 @@ from functools import cached_property
 
 import numpy as np
 
-from medalike.arrays import Arrays, Floats, Ints, Mask
+from medalike.arrays import Arrays, Floats, Ints, Mask, distinct
 from medalike.descriptors.descriptions import whole
 from medalike.encoders import Dinov2
 from medalike.errors import QueryError
 from medalike.methods import Method
-from medalike.search import feedback, learned, series
+from medalike.search import feedback, learned, lookup, series
+from medalike.search.comparison import Comparison, Sighting, similarities
 from medalike.search.features import project
 from medalike.search.gallery import Gallery
-from medalike.search.judge import Judge, Sighting, Verdict
+from medalike.search.index import Index
+from medalike.search.judge import Judge, Verdict
 from medalike.search.learned import Model
-from medalike.search.query import Query, Result, Scope
+from medalike.search.query import MOST_GUESSED, Query, Result, Scope
 from medalike.search.ranking import best, best_of_each_group
 from medalike.search.regions import CorrelationLocator, Locator, PatchLocator
 from medalike.search.votes import vote
 
-_UNLABELLED_SHORTLIST = 500
 _SWAY_OF_MARKS = 3.0
 """In a search by region, marks count this many times what the likeness of whole images does."""
 
@@ -31,7 +32,13 @@ class Retriever:
     """A method fitted to a gallery. It changes nothing as it searches, so threads may share it."""
 
     def __init__(
-        self, method: Method, gallery: Gallery, projection: Arrays, features: Floats, judgement: Arrays
+        self,
+        method: Method,
+        gallery: Gallery,
+        projection: Arrays,
+        features: Floats,
+        judgement: Arrays,
+        index: Index | None = None,
     ) -> None:
         self.method = method
         self.gallery = gallery
@@ -40,43 +47,47 @@ class Retriever:
         self._projection = projection
         self.features = features
         self._judge = Judge(method, gallery, judgement)
+        self._index = index
 
     def search(self, query: Query, scope: Scope) -> Result:
-        groups = self.gallery.groups
-        others = ~np.isin(groups, query.own_groups)
-        others[query.copies] = False
+        gallery, copies = self.gallery, query.copies
+        others = gallery.outside(query.own_groups)
+        others[copies] = False
         # Copies carry the query's own labels, whoever they are filed under.
-        own_groups = np.union1d(
-            query.own_groups, groups[query.copies[self.gallery.is_labelled[query.copies]]]
-        )
+        own_groups = np.union1d(query.own_groups, gallery.groups[copies[gallery.is_labelled[copies]]])
+        strangers = others & gallery.outside(np.setdiff1d(own_groups, query.own_groups))
         model = self._judge.model_without(own_groups)
         selecting = None if scope.visual else model
-        seen = self._compare(query, others, own_groups, selecting)
+        seen = self._compare(query, scope, strangers, own_groups, selecting)
         verdict = self._judge.verdict(seen, model) if seen else Verdict()
+        chances = verdict.learned_chances if selecting else None
 
         wanted = self._wanted(scope, has_image=seen is not None)
         eligible = wanted if scope.same_patient else wanted & others
-        rows: Ints = np.flatnonzero(eligible)
-        similarity = seen.similarity if seen else None
+        bonus = None if chances is None else self.method.ranker.bonus(chances)
+        rows = (
+            seen.comparison.contenders(scope, eligible, bonus, copies) if seen else np.flatnonzero(eligible)
+        )
+        similarity = seen.comparison.similarity if seen else None
         scores = self._refined(similarity, scope, selecting)
         words = scope.words.gains(rows) if scope.words else 0
-        chances = verdict.learned_chances
         pairings = self._pairings(seen)
         boxes: dict[int, Floats] = {}
-        if query.region and len(rows):
-            swayed = scores + (_SWAY_OF_MARKS - 1) * (scores - (0 if similarity is None else similarity))
+        if seen and query.region and len(rows):
+            swayed = scores + (_SWAY_OF_MARKS - 1) * (scores - seen.comparison.similarity)
             scores = self._locator.context_weight * swayed + words
             located = self._locator.locate(query.region, rows, scores, scope.k)
             rows, boxes = located.rows, dict(zip(located.rows.tolist(), located.boxes, strict=True))
             scores[rows] += located.similarity
             if chances is not None:  # the cases with a like lesion have a say in which diagnosis leads
-                chances = chances * np.nan_to_num(np.exp(vote(self.gallery, scores, own_groups)))
+                chances = chances * np.nan_to_num(np.exp(vote(seen, scores)))
         else:
             scores = scores + words
             if pairings:
                 scores += pairings.gains(scores, rows)
         if selecting and chances is not None:
-            scores += self._bonus(chances, selecting, scope, scores, rows)
+            shown = distinct(np.concatenate([rows, *(each.closest for each in verdict.differential)]))
+            scores[shown] += self._bonus(chances, selecting, scope, scores[shown], shown)
 
         hits = self._pick(scores, rows, query, scope, is_series=pairings is not None)
         if pairings and not query.region:
@@ -89,31 +100,29 @@ class Retriever:
             slice_matches=pairings.matches(hits) if pairings else {},
             familiar=verdict.familiar,
             differential=verdict.differential,
-            left_out=int(np.count_nonzero(wanted & ~eligible)),
+            left_out=int(np.count_nonzero(wanted) - np.count_nonzero(eligible)),
             messages=verdict.messages,
         )
 
-    def _compare(self, query: Query, others: Mask, own_groups: Ints, model: Model | None) -> Sighting | None:
+    def _compare(
+        self, query: Query, scope: Scope, strangers: Mask, own_groups: Ints, model: Model | None
+    ) -> Sighting | None:
         if query.slices is None:
             return None
-        features = np.concatenate(list(project(self.method, self._projection, query.slices)))
-        by_slice = self._similarities(features, model)
-        similarity = series.series_similarity(by_slice, self.gallery.series_of_rows)
-        return Sighting(whole(query.slices.vectors), features, by_slice, similarity, others, own_groups)
-
-    def _similarities(self, features: Floats, model: Model | None) -> Floats:
-        """Each of `features` against every stored row."""
-        stored = model.select(self.features) if model else self.features
-        return self.method.ranker.similarities(model.select(features) if model else features, stored)
+        features = project(self.method, self._projection, query.slices)
+        # These reorder the whole gallery, so the rows nearest to the image need not hold their hits.
+        is_swayed = query.region or scope.words or len(scope.liked) or len(scope.unliked) or len(features) > 1
+        comparison: Comparison
+        if self._index and not (is_swayed or scope.exact) and scope.k <= lookup.MOST_HITS:
+            comparison = lookup.Lookup(self._index, features[0])
+        else:
+            comparison = Comparison(self.gallery, similarities(self.method, features, self.features, model))
+        return Sighting(whole(query.slices.vectors), features, comparison, strangers, own_groups)
 
     def _wanted(self, scope: Scope, *, has_image: bool) -> Mask:
         """The rows that meet the filter and the words, and that the user has not yet judged."""
-        groups, marked = self.gallery.groups, np.r_[scope.liked, scope.unliked]
-        wanted = (
-            ~np.isin(np.arange(len(groups)), marked)
-            if scope.same_patient
-            else ~np.isin(groups, groups[marked])
-        )
+        gallery, marked = self.gallery, np.concatenate([scope.liked, scope.unliked])
+        wanted = ~gallery.mask(marked) if scope.same_patient else gallery.outside(gallery.groups[marked])
         if scope.allowed is not None:
             wanted &= scope.allowed
         if scope.words:
@@ -121,16 +130,14 @@ class Retriever:
         return wanted
 
     def _refined(self, similarity: Floats | None, scope: Scope, model: Model | None) -> Floats:
-        marked = np.r_[scope.liked, scope.unliked]
+        marked = np.concatenate([scope.liked, scope.unliked])
         if len(marked):
-            return feedback.refine(
-                similarity, marked, self._similarities(self.features[marked], model), len(scope.liked)
-            )
+            to_marked = similarities(self.method, self.features[marked], self.features, model)
+            return feedback.refine(similarity, marked, to_marked, len(scope.liked))
         return np.zeros(len(self.features), np.float32) if similarity is None else similarity
 
     def _bonus(self, chances: Floats, model: Model, scope: Scope, scores: Floats, rows: Ints) -> Floats:
-        """What each row gains for its diagnoses; an unlabelled one, for those that it is likely to have."""
-        findings = self.gallery.findings
+        """What each row gains for its diagnoses; an unlabelled one, for those it is likely to have."""
         if len(scope.liked) or len(scope.unliked):
             marks = sum(
                 sign * self._diagnoses(marked, model)
@@ -139,16 +146,17 @@ class Retriever:
             chances = chances * _ODDS_OF_A_MARK ** np.clip(marks, -20, 20)
             chances /= chances.sum()
         by_diagnosis = self.method.ranker.bonus(chances).astype(np.float32)
-        bonus = np.zeros(len(scores), np.float32)
-        np.maximum.at(bonus, findings.rows, by_diagnosis[findings.classes])
-        guessed = best(scores, rows[~self.gallery.is_labelled[rows]], _UNLABELLED_SHORTLIST)
-        bonus[guessed] = np.minimum(model.chances(self.features[guessed]) @ by_diagnosis, by_diagnosis.max())
+        bonus, (places, classes) = np.zeros(len(rows), np.float32), self.gallery.findings.among(rows)
+        np.maximum.at(bonus, places, by_diagnosis[classes])
+        guessed = best(scores, np.flatnonzero(~self.gallery.is_labelled[rows]), MOST_GUESSED)
+        guesses = model.chances(self.features[rows[guessed]])
+        bonus[guessed] = np.minimum(guesses @ by_diagnosis, by_diagnosis.max())
         return bonus
 
     def _diagnoses(self, rows: Ints, model: Model) -> Floats:
         """How many of the rows have each diagnosis, or are expected to."""
         unlabelled = rows[~self.gallery.is_labelled[rows]]
-        known = self.gallery.findings.table(np.sort(rows)).sum(axis=0)
+        known = self.gallery.findings.table(rows).sum(axis=0)
         return np.asarray(known + model.chances(self.features[unlabelled]).sum(axis=0))
 
     def _pick(self, scores: Floats, rows: Ints, query: Query, scope: Scope, *, is_series: bool) -> Ints:
@@ -161,9 +169,9 @@ class Retriever:
         return best(scores, rows, scope.k)
 
     def _pairings(self, seen: Sighting | None) -> series.Pairings | None:
-        if seen is None or len(seen.by_slice) == 1:
+        if seen is None or len(seen.features) == 1:
             return None
-        return series.Pairings(self.gallery, self.features, seen.features, seen.by_slice)
+        return series.Pairings(self.gallery, self.features, seen.features, seen.comparison.by_slice)
 
     @cached_property
     def _locator(self) -> Locator:

@@ -6,19 +6,14 @@ from typing import get_args
 
 import numpy as np
 
-from medalike.arrays import Arrays, Ints
+from medalike.arrays import Arrays, Ints, first_of_each
 from medalike.errors import QueryError
 from medalike.records import Cohort, CohortEntry, Unit
-from medalike.store import facts, text
+from medalike.store import facts, tables, text
 from medalike.store.database import Database
 from medalike.store.derived import Derived
 from medalike.store.filters import Where, matching
 from medalike.store.groups import group_of_each_image
-
-_IN_SLICE_ORDER = """
-    SELECT image, lineage.series, study FROM lineage
-    JOIN images ON images.id = image JOIN files ON files.id = images.file
-    ORDER BY lineage.series, position, instance_number, images.file, frame"""
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,9 @@ class Selector:
 def _select(database: Database, where: Where | None, words: str | None, by: Unit) -> Selection:
     if by not in get_args(Unit):
         raise QueryError(f"A cohort cannot be by '{by}'; choose from {', '.join(get_args(Unit))}.")
-    table = Derived(database.folder, "ties").arrays("order", database.ties_revision, lambda: _table(database))
+    table = Derived(database.folder, "tables").arrays(
+        "order", database.ties_revision, lambda: _table(database)
+    )
     chosen = np.ones(len(table["image"]), bool)
     if where:
         chosen &= matching(database, where, table["image"])
@@ -71,7 +68,7 @@ def _select(database: Database, where: Where | None, words: str | None, by: Unit
     places = np.flatnonzero(chosen)
     if by != "image":
         places = places[np.argsort(table[by][places], kind="stable")]
-    rows = {level: column[places] for level, column in table.items()}
+    rows = {level: table[level][places] for level in get_args(Unit)}
     return Selection(by, rows, np.flatnonzero(np.diff(rows[by], prepend=-1, append=-2)))
 
 
@@ -120,7 +117,11 @@ def _labels(database: Database, images: Ints) -> list[str]:
 
 
 def _table(database: Database) -> Arrays:
-    images, series, studies = np.fromiter(database.execute(_IN_SLICE_ORDER), (np.int64, 3)).T
+    """Every image, by series and in the order of its slices."""
+    lineage, places = tables.lineage(database), tables.slice_places(database)
+    order = np.lexsort(
+        (places["frame"], lineage["file_id"], places["instance"], places["position"], lineage["series"])
+    )
+    table = {level: lineage[level][order] for level in ("image", "series", "study")}
     # A group goes by its earliest image, so it keeps its number as the archive grows.
-    _, earliest, group = np.unique(group_of_each_image(database), return_index=True, return_inverse=True)
-    return {"image": images, "series": series, "study": studies, "patient": earliest[group][images]}
+    return table | {"patient": first_of_each(group_of_each_image(database))[table["image"]]}

@@ -3,18 +3,21 @@
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
 
-from medalike.arrays import Arrays, Floats
+from medalike.arrays import Arrays
 
 FOLDER_NAME = "derived"
-_OWN_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(npy|npz|[0-9a-f]{8}\.part)")
+_LOCK_NAME = "fitting.lock"
+_OWN_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(npy|npz|rows|[0-9a-f]{8}\.part)")
 
 
 def clear(archive: Path) -> int:
@@ -38,60 +41,116 @@ def _raise_unless_gone(error: OSError) -> None:
 
 
 class Derived:
-    """One method's files. Where they cannot be written, as on read-only media, they are held in memory.
+    """One folder of files. Where they cannot be written, as on read-only media, they are held in memory.
 
     Use it only inside the transaction that read the revision: `forget` waits for older transactions to
     end before it clears the files, and that is what keeps erased data from being written here again.
     """
 
-    def __init__(self, archive: Path, method_key: str) -> None:
-        self._folder = archive / FOLDER_NAME / method_key
+    def __init__(self, archive: Path, name: str) -> None:
+        self._folder = archive / FOLDER_NAME / name
 
-    def arrays(self, name: str, revision: str, make: Callable[[], Arrays]) -> Arrays:
-        path = self._path(name, revision, "npz")
-        # NumPy and zipfile raise errors of many kinds on a damaged file, and the cure is the same.
-        with suppress(Exception), path.open("rb") as file:
-            return dict(np.load(file, allow_pickle=False))
-        arrays = make()
+    def latest(self, name: str) -> Arrays:
+        """What was saved last, with its `revision`, which may be any. Empty if there is none."""
+        for path in self._folder.glob(f"{name}-*.npz"):
+            # NumPy and zipfile raise errors of many kinds on a damaged file, and the cure is the same.
+            with suppress(Exception), path.open("rb") as file:
+                if "revision" in (arrays := dict(np.load(file, allow_pickle=False))):
+                    return arrays
+        return {}
+
+    def save(self, name: str, revision: str, arrays: Arrays) -> Arrays:
+        """Returns them as `latest` would."""
+        arrays = arrays | {"revision": np.array(revision)}
         with suppress(OSError):
-            self._save(path, lambda file: np.savez(file, allow_pickle=False, **arrays))
+            path = self._path(name, revision, "npz")
+            self._write(path, lambda file: np.savez(file, allow_pickle=False, **arrays))
         return arrays
 
-    def matrix(self, name: str, revision: str, rows: int, make: Callable[[], Iterable[Floats]]) -> Floats:
-        """A memory-mapped float32 matrix, written in the pieces that `make` gives."""
-        path = self._path(name, revision, "npy")
+    def arrays(self, name: str, revision: str, make: Callable[[], Arrays]) -> Arrays:
+        kept = self.latest(name)
+        return kept if kept and kept["revision"] == revision else self.save(name, revision, make())
 
-        def write(file: BinaryIO) -> None:
-            for number, piece in enumerate(make()):
-                if not number:
-                    header = {"descr": "<f4", "fortran_order": False, "shape": (rows, piece.shape[1])}
-                    np.lib.format.write_array_header_1_0(file, header)
-                file.write(piece.astype("<f4").tobytes())
+    def matrix(self, name: str, record: Arrays) -> NDArray[Any] | None:
+        """The memory-mapped matrix that `write_matrix` gave this record for, unless it is gone."""
+        with suppress(KeyError, OSError, ValueError):
+            path, shape = (
+                self._path(name, str(record["file"]), "rows"),
+                (int(record["rows"]), len(record["row"])),
+            )
+            return np.asarray(np.memmap(path, record["row"].dtype, "r", shape=shape))
+        return None
 
-        with suppress(Exception):
-            if len(matrix := np.load(path, mmap_mode="r", allow_pickle=False)) == rows:
-                return np.asarray(matrix)
+    def write_matrix(
+        self, name: str, pieces: Callable[[int], Iterable[NDArray[Any]]], begun: Arrays
+    ) -> tuple[NDArray[Any], Arrays]:
+        """A matrix and its record. `pieces(n)` gives the rows from the nth on.
+
+        `begun` is the record of a matrix that holds the first of the rows, or empty. Its file is added to
+        and never changed, since others may be reading it.
+        """
         with suppress(OSError):
-            self._save(path, write)
-            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-        return np.concatenate(list(make()))
+            record = self._extend(name, pieces, begun) or self._begin(name, pieces(0))
+            if (matrix := self.matrix(name, record)) is not None:
+                return matrix, record
+        return np.concatenate(list(pieces(0))), {}
 
-    def _path(self, name: str, revision: str, suffix: str) -> Path:
-        # The revision comes from the archive, which may be someone else's.
-        return self._folder / f"{name}-{quote(revision, safe='')}.{suffix}"
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Whoever else wants to write here waits, and may then find the work done."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                self._make_folder()
+                held.enter_context(FileLock(self._folder / _LOCK_NAME))
+            yield
 
-    def _save(self, path: Path, write: Callable[[BinaryIO], None]) -> None:
+    def _extend(self, name: str, pieces: Callable[[int], Iterable[NDArray[Any]]], begun: Arrays) -> Arrays:
+        if not begun:
+            return {}
+        with self._path(name, str(begun["file"]), "rows").open("ab") as file:
+            if file.tell() != begun["rows"] * begun["row"].nbytes:
+                return {}
+            rows = begun["rows"] + _write_rows(file, pieces(int(begun["rows"])))["rows"]
+            _flush(file)
+        return begun | {"rows": np.array(rows)}
+
+    def _begin(self, name: str, pieces: Iterable[NDArray[Any]]) -> Arrays:
+        record: Arrays = {"file": np.array(stamp := secrets.token_hex(8))}
+        self._write(self._path(name, stamp, "rows"), lambda file: record.update(_write_rows(file, pieces)))
+        return record
+
+    def _path(self, name: str, stamp: str, suffix: str) -> Path:
+        # The stamp comes from the archive, which may be someone else's.
+        return self._folder / f"{name}-{quote(stamp, safe='')}.{suffix}"
+
+    def _make_folder(self) -> None:
         for folder in (self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, exist_ok=True)
+
+    def _write(self, path: Path, write: Callable[[BinaryIO], None]) -> None:
+        self._make_folder()
         unfinished = path.with_suffix(f".{secrets.token_hex(4)}.part")
         try:
             with unfinished.open("wb") as file:
                 write(file)
-                file.flush()
-                os.fsync(file.fileno())
+                _flush(file)
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
         for stale in self._folder.glob(f"{path.name.partition('-')[0]}-*"):
             if not stale.name.startswith(path.stem):
                 stale.unlink(missing_ok=True)
+
+
+def _write_rows(file: BinaryIO, pieces: Iterable[NDArray[Any]]) -> Arrays:
+    """How many `rows` there were, and a blank `row` of their width and type."""
+    written: Arrays = {"rows": np.array(0)}
+    for piece in pieces:
+        file.write(piece.tobytes())
+        written = {"rows": np.array(written["rows"] + len(piece)), "row": np.zeros_like(piece[0])}
+    return written
+
+
+def _flush(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())

@@ -11,27 +11,32 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from medalike.arrays import Ints, Picture
+from medalike.arrays import Picture
 from medalike.errors import QueryError
 from medalike.imaging import Frame, Window, slice_order
 from medalike.records import Case
 from medalike.sources.addresses import is_url
 from medalike.store import pacs
+from medalike.store.changes import Span
 from medalike.store.database import Database
 
 HEADER_FIELDS = ("modality", "body_part", "study_date")
 _Subject = TypeVar("_Subject")
 
 
-def values_of(database: Database, field: str) -> Iterator[tuple[int, str]]:
-    """Each image with each value that it has for this field."""
-    query = "SELECT image, distance, value FROM claims WHERE field = ? ORDER BY image, distance"
-    return nearest(database.execute(query, field))
+def values_of(database: Database, field: str, span: Span | None = None) -> Iterator[tuple[int, str]]:
+    """Each image, or each in `span`, with each value that it has for this field."""
+    # The plus keeps SQLite from walking all of the field's labels to find a few images'.
+    condition = "+field = ? AND image BETWEEN ? AND ?" if span else "field = ?"
+    query = f"SELECT image, distance, value FROM claims WHERE {condition} ORDER BY image, distance"
+    return nearest(database.execute(query, field, *span or ()))
 
 
 def field_names(database: Database) -> list[str]:
-    kept = database.column("SELECT DISTINCT field FROM labels WHERE field NOT IN ('label', 'notes')")
-    return list(dict.fromkeys(["label", *HEADER_FIELDS, *kept]))
+    kept = [""]
+    while field := database.value("SELECT min(field) FROM labels WHERE field > ?", kept[-1]):
+        kept.append(field)
+    return [field for field in dict.fromkeys(["label", *HEADER_FIELDS, *kept[1:]]) if field != "notes"]
 
 
 def image_row(database: Database, public_id: str) -> int | None:
@@ -39,12 +44,6 @@ def image_row(database: Database, public_id: str) -> int | None:
         "SELECT id FROM images JOIN lineage ON image = id WHERE public_id = ?", public_id.lower()
     )
     return row
-
-
-def series_of(database: Database, images: Ints) -> Ints:
-    """The series of each of the ascending `images`. A lone picture is a series of its own."""
-    pairs = np.fromiter(database.execute("SELECT image, series FROM lineage ORDER BY image"), (np.int64, 2))
-    return np.asarray(np.unique(pairs[np.searchsorted(pairs[:, 0], images), 1], return_inverse=True)[1])
 
 
 def case(database: Database, image: int) -> Case:

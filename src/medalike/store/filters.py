@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from medalike.arrays import Ints, Mask
 from medalike.errors import QueryError
-from medalike.store import facts
+from medalike.store import facts, tables
 from medalike.store.database import Database
 
 Where: TypeAlias = str | Sequence[str] | Mapping[str, object]
@@ -33,33 +34,37 @@ class _Condition:
         return f"{self.key}{self.relation}{self.values[0]}"
 
 
+class Filter:
+    """`matching` at one revision. It keeps its last answer, as a filter tends to outlast a query."""
+
+    def __init__(self, database: Database, images: Ints) -> None:
+        self._meeting = lru_cache(1)(lambda conditions: _meeting(database, conditions, images))
+
+    def matching(self, where: Where) -> Mask:
+        return self._meeting(tuple(_conditions(where)))
+
+
 def matching(database: Database, where: Where, images: Ints) -> Mask:
     """Which of `images` meet every condition. An image that lacks a field meets no condition on it."""
+    return _meeting(database, _conditions(where), images)
+
+
+def _meeting(database: Database, conditions: Iterable[_Condition], images: Ints) -> Mask:
     keys = facts.field_names(database)
     allowed = np.ones(len(images), bool)
-    for condition in _conditions(where):
+    for condition in conditions:
         if condition.key not in keys:
             raise QueryError(
                 f"There is no field '{condition.key}' to filter on; choose from {', '.join(keys)}, "
                 "or store that column with 'medalike label TABLE --keep COLUMN'."
             )
-        bearers, numbers, values = _values(database, condition.key)
+        bearers, numbers, values = tables.values(database, condition.key)
         accepts = np.fromiter(map(_test(condition, set(values)), values), bool)
-        accepted = np.isin(images, bearers[accepts[numbers]])
+        accepted = np.isin(images, bearers[accepts[numbers]], kind="table")
         if condition.relation == "!=":
-            accepted = ~accepted & np.isin(images, bearers)
+            accepted = ~accepted & np.isin(images, bearers, kind="table")
         allowed &= accepted
     return allowed
-
-
-def _values(database: Database, key: str) -> tuple[Ints, Ints, list[str]]:
-    """Each image with the number of each value that it has, and the values. Each text is held once."""
-    numbers: dict[str, int] = {}
-    pairs = (
-        (image, numbers.setdefault(text, len(numbers))) for image, text in facts.values_of(database, key)
-    )
-    bearers, numbered = np.fromiter(pairs, (np.int64, 2)).T
-    return bearers, numbered, list(numbers)
 
 
 def _conditions(where: Where) -> Iterator[_Condition]:

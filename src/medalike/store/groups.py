@@ -1,43 +1,23 @@
 """Which images may be of one patient: those joined by a patient id, a study, a series or equal pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from medalike.arrays import Ints
+from medalike.arrays import Ints, distinct
 from medalike.imaging import Header
-from medalike.store import identities
+from medalike.store import identities, tables
 from medalike.store.database import Database
 from medalike.store.derived import Derived
 
 MOST_PATIENTS_A_PICTURE = 2
 """The same pixels under two ids are one patient filed twice. Under more, they are some stock screen."""
 
-_STOCK_PICTURES = f"""
-    SELECT pixel_hash FROM images WHERE is_generic
-    UNION
-    SELECT pixel_hash FROM images JOIN (SELECT image, min(patient) AS patient FROM owners GROUP BY image)
-    ON image = id GROUP BY pixel_hash HAVING count(DISTINCT patient) > {MOST_PATIENTS_A_PICTURE}
-    UNION
-    SELECT pixel_hash FROM images JOIN stated_patients ON image = id
-    GROUP BY image HAVING count(*) > {MOST_PATIENTS_A_PICTURE}"""
-
-_TIES = (
-    "SELECT image, series AS tie FROM lineage",
-    "SELECT image, uid AS tie FROM lineage JOIN series ON series.id = series WHERE uid != ''",
-    "SELECT image, uid AS tie FROM lineage JOIN studies ON studies.id = study WHERE uid != ''",
-    # One blank file can be filed under several patients, and counts for the first alone.
-    """SELECT image, patient AS tie FROM owners JOIN images ON id = image WHERE pixel_hash NOT IN stock
-    UNION ALL SELECT image, min(patient) FROM owners JOIN images ON id = image WHERE pixel_hash IN stock
-    GROUP BY image""",
-    "SELECT image, pixel_hash AS tie FROM lineage JOIN images ON id = image WHERE pixel_hash NOT IN stock",
-)
-
 
 def group_of_each_image(database: Database) -> Ints:
-    """Indexed by image id; images that are joined have the same number."""
-    derived = Derived(database.folder, "ties")
+    """Indexed by image id; images that are joined have the same number, in the order of their earliest."""
+    derived = Derived(database.folder, "tables")
     return derived.arrays("groups", database.ties_revision, lambda: {"groups": _join(database)})["groups"]
 
 
@@ -45,21 +25,37 @@ def _join(database: Database) -> Ints:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    pairs = [
-        np.fromiter(
-            database.execute(
-                f"WITH stock AS ({_STOCK_PICTURES}) SELECT * FROM "
-                f"(SELECT image, min(image) OVER (PARTITION BY tie) AS first FROM ({ties})) "
-                "WHERE image != first"
-            ),
-            (np.int64, 2),
-        )
-        for ties in _TIES
-    ]
-    images, firsts = np.concatenate(pairs).T
-    size = 1 + (database.value("SELECT max(id) FROM images") or 0)
-    links = coo_array((np.ones(len(images), bool), (images, firsts)), shape=(size, size))
-    return np.asarray(connected_components(links, directed=False)[1])
+    links = []
+    for members, ties in _ties(database):
+        order = np.argsort(ties, kind="stable")
+        tied = np.flatnonzero(np.diff(ties[order]) == 0)
+        links.append(members[order[np.array([tied, tied + 1])]])
+    ends, size = np.hstack(links), 1 + (database.value("SELECT max(id) FROM images") or 0)
+    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(size, size))
+    return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _ties(database: Database) -> Iterator[tuple[Ints, Ints]]:
+    """For each kind of tie, some images, and numbers that are equal where they are tied."""
+    marks, owners = tables.marks(database), tables.owners(database)
+    images = marks["image"]
+    yield images, tables.lineage(database)["series"]
+    for uids in marks["series_uid"], marks["study_uid"]:
+        yield images[uids != 0], uids[uids != 0]
+
+    owned, patients = np.searchsorted(images, owners["image"]), owners["patient"]
+    first_owner = np.full(len(images), np.iinfo(patients.dtype).max, patients.dtype)
+    np.minimum.at(first_owner, owned, patients)
+    pictures = np.unique(marks["pixels"], return_inverse=True)[1]
+    filings = distinct(pictures[owned] << 32 | first_owner[owned])
+    is_stock = np.bincount(filings >> 32, minlength=len(images)) > MOST_PATIENTS_A_PICTURE
+    is_shared = np.bincount(owned[owners["is_stated"]], minlength=len(images)) > MOST_PATIENTS_A_PICTURE
+    is_stock[pictures[marks["is_generic"] | is_shared]] = True
+    is_telling = ~is_stock[pictures]
+    yield images[is_telling], pictures[is_telling]
+    # One blank file can be filed under several patients, and counts for the first alone.
+    counts = is_telling[owned] | (patients == first_owner[owned])
+    yield owners["image"][counts], patients[counts]
 
 
 @dataclass(frozen=True)

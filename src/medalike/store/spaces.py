@@ -11,6 +11,7 @@ from medalike.arrays import Ints
 from medalike.descriptors import Descriptions, Descriptor
 from medalike.descriptors.descriptions import whole
 from medalike.imaging import DISPLAY_VERSION
+from medalike.store import tables
 from medalike.store.database import Database
 
 _COLUMNS = "id, fingerprint, precision, method, encoder"
@@ -54,10 +55,7 @@ def add_space(database: Database, descriptor: Descriptor, method: str, encoder: 
 
 def described_images(database: Database, space: Space) -> Ints:
     """The ids of the images that have a vector in this space, ascending."""
-    rows = database.execute(
-        "SELECT image FROM vectors JOIN lineage USING (image) WHERE space = ? ORDER BY image", space.id
-    )
-    return np.fromiter((image for (image,) in rows), np.int64)
+    return tables.described(database, space.id)
 
 
 def store_description(database: Database, image: int, space: int, description: Descriptions) -> None:

@@ -6,31 +6,31 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
+from medalike.arrays import distinct
 from medalike.records import Skipped, Status
-from medalike.store import facts, pacs, scans
+from medalike.store import facts, pacs, scans, tables
 from medalike.store.database import Database
 from medalike.store.spaces import all_spaces, described_images
 
 
 def status(database: Database) -> Status:
-    images, files, series = database.execute(
-        "SELECT count(*), count(DISTINCT file), count(DISTINCT series) FROM lineage"
-    ).fetchone()
-    labels = list(facts.values_of(database, "label"))
+    lineage, labels = tables.lineage(database), tables.values(database, "label")
     encoder = database.setting("encoder")
     scopes, methods = pacs.scopes(database), {}
     for space in all_spaces(database):
         name = space.method if space.encoder in (None, encoder) else f"{space.method} ({space.encoder})"
         methods[name] = len(described_images(database, space))
     return Status(
-        images=images,
-        files=files,
-        series=series,
-        patients=database.value("SELECT count(DISTINCT patient) FROM owners"),
-        labelled=len({image for image, _ in labels}),
+        images=len(lineage["image"]),
+        files=len(distinct(lineage["file_id"])),
+        series=len(distinct(lineage["series"])),
+        patients=len(distinct(tables.owners(database)["patient"])),
+        labelled=len(distinct(labels.images)),
         skipped=database.value("SELECT count(*) FROM locations WHERE skipped IS NOT NULL"),
-        labels=dict(Counter(label for _, label in labels).most_common()),
-        modalities=dict(Counter(name for _, name in facts.values_of(database, "modality")).most_common()),
+        labels=_counts(labels),
+        modalities=_counts(tables.values(database, "modality")),
         filter_keys=facts.field_names(database),
         methods=methods,
         encoder=encoder,
@@ -44,6 +44,13 @@ def status(database: Database) -> Status:
 def skipped(database: Database) -> list[Skipped]:
     rows = database.execute("SELECT path, skipped FROM locations WHERE skipped IS NOT NULL ORDER BY path")
     return [Skipped(os.fsdecode(path), reason) for path, reason in rows]
+
+
+def _counts(values: tables.Values) -> dict[str, int]:
+    """The commonest first."""
+    return dict(
+        Counter(dict(zip(values.texts, np.bincount(values.numbers).tolist(), strict=True))).most_common()
+    )
 
 
 def _sizes(folder: Path) -> Iterator[int]:

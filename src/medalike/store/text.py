@@ -3,15 +3,17 @@
 import re
 import sqlite3
 import unicodedata
-from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing
+from hashlib import sha256
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from medalike.arrays import Arrays, Floats, Ints, Mask
 from medalike.errors import QueryError
-from medalike.store import facts
+from medalike.store import tables
 from medalike.store.database import Database
 from medalike.store.derived import Derived
 
@@ -34,7 +36,7 @@ class Found(NamedTuple):
 
 def find(database: Database, typed: str, images: Ints) -> Found:
     terms = _terms(typed)
-    index = Derived(database.folder, "text").arrays("index", database.revision, lambda: _index(database))
+    index = Derived(database.folder, "text").arrays("texts", database.revision, lambda: _index(database))
     relevance = np.zeros(int(index["text_of_image"].max(initial=0)) + 1, np.float32)
     complete = np.zeros(len(relevance), bool)
     if terms:
@@ -71,27 +73,34 @@ def _plain(character: str) -> str:
 
 def _index(database: Database) -> Arrays:
     """Each distinct text is one document, so the slices of a series do not make its words seem common."""
-    parts: dict[int, list[str]] = defaultdict(lambda: ["", "", ""])
-    descriptions = "SELECT image, description FROM lineage JOIN series ON id = series WHERE description != ''"
-    columns = (
-        facts.values_of(database, "label"),
-        facts.values_of(database, "notes"),
-        database.execute(descriptions),
-    )
-    for column, values in enumerate(columns):
-        for image, value in values:
-            parts[image][column] += f"{value}\n"
-    numbers = {text: number for number, text in enumerate(dict.fromkeys(map(tuple, parts.values())), 1)}
-    text_of_image = np.zeros(1 + (database.value("SELECT max(id) FROM images") or 0), np.int32)
-    text_of_image[list(parts)] = [numbers[tuple(text)] for text in parts.values()]
+    columns = [tables.values(database, field) for field in ("label", "notes", tables.DESCRIPTION)]
+    # Images with the same values get the same sum of digests; those with none, like the unused id 0, get 0.
+    sums = np.zeros(1 + (database.value("SELECT max(id) FROM images") or 0), np.uint64)
+    for place, (images, numbers, texts) in enumerate(columns):
+        digests = np.array([tables.digest(f"{place}{text}") for text in texts], np.uint64)
+        np.add.at(sums, images, digests[numbers])
+    documents, examples, text_of_image = np.unique(sums, return_index=True, return_inverse=True)
+    stamp = sha256(documents.tobytes()).hexdigest()[:16]
+    words = Derived(database.folder, "text").arrays("words", stamp, lambda: _words(columns, examples[1:]))
+    return {"database": words["database"], "text_of_image": text_of_image.astype(np.int32)}
+
+
+def _words(columns: list[tables.Values], examples: Ints) -> Arrays:
+    """An FTS5 database, whose rows from 1 on are the texts of these images."""
+
+    def texts_in(column: tables.Values) -> Iterator[str]:
+        starts, stops = np.searchsorted(column.images, [examples, examples + 1]).tolist()
+        for start, stop in zip(starts, stops, strict=True):
+            yield "\n".join(column.texts[number] for number in column.numbers[start:stop].tolist())
+
     with closing(sqlite3.connect(":memory:")) as connection:
         with connection:
             connection.execute(
                 "CREATE VIRTUAL TABLE texts USING fts5"
                 "(labels, notes, description, content='', tokenize='porter unicode61 remove_diacritics 2')"
             )
-            rows = ((number, *text) for text, number in numbers.items())
             connection.executemany(
-                "INSERT INTO texts (rowid, labels, notes, description) VALUES (?, ?, ?, ?)", rows
+                "INSERT INTO texts (rowid, labels, notes, description) VALUES (?, ?, ?, ?)",
+                zip(count(1), *map(texts_in, columns)),
             )
-        return {"database": np.frombuffer(connection.serialize(), np.uint8), "text_of_image": text_of_image}
+        return {"database": np.frombuffer(connection.serialize(), np.uint8)}

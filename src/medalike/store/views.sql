@@ -10,9 +10,9 @@ JOIN studies ON studies.id = series.study
 WHERE EXISTS (SELECT 1 FROM locations WHERE locations.file = images.file);
 
 CREATE TEMP VIEW owners AS
-SELECT image, patient FROM lineage WHERE patient IS NOT NULL
+SELECT image, patient, false AS is_stated FROM lineage WHERE patient IS NOT NULL
 UNION ALL
-SELECT image, stated_patients.patient FROM stated_patients JOIN lineage USING (image);
+SELECT image, stated_patients.patient, true FROM stated_patients JOIN lineage USING (image);
 
 -- All that is said of each image. For each field, the claims at the least distance hold.
 CREATE TEMP VIEW claims AS

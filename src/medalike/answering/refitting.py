@@ -1,0 +1,88 @@
+"""Brings a method's derived files up to the archive's revision, and redoes only what must be."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from medalike.answering.drift import Drift
+from medalike.arrays import Arrays, Ints
+from medalike.methods import Method
+from medalike.search import Gallery, index
+from medalike.search.features import fit_projection, project
+from medalike.search.fitting import fit_judgement
+from medalike.search.gallery import in_chunks
+from medalike.search.index import Index
+from medalike.search.parts import nested, part
+from medalike.store.derived import Derived
+
+Matrices = dict[str, NDArray[Any]]
+"""By name: `features` and, where there is an index, `cells` and `codes`. Each has a row for each image."""
+
+
+def index_of(gallery: Gallery, fit: Arrays, matrices: Matrices) -> Index | None:
+    if not (fitted := part("index", fit)):
+        return None
+    return Index(gallery, matrices["features"], fitted, matrices["cells"], matrices["codes"])
+
+
+def refit(
+    method: Method, gallery: Gallery, contents: Arrays, last: Arrays, derived: Derived
+) -> tuple[Arrays, Matrices]:
+    """`contents` say what the archive holds now. They are part of the fit, as they were of the `last`."""
+    drift, fit, matrices = Drift(last, contents), dict(contents), Matrices()
+
+    def keep_up(name: str, make: Callable[[Ints], NDArray[Any]], *, is_valid: bool) -> None:
+        record = part(name, last) if is_valid else {}
+        matrices[name], record = _updated(derived, name, record, drift.earlier, make)
+        fit.update(nested(name, record))
+
+    allowance = drift.allowance_of_projection()
+    is_kept = bool(allowance)
+    projection = part("projection", last) if is_kept else fit_projection(method, gallery.stored)
+    fit |= nested("projection", projection)
+    fit |= nested("allowance", allowance or drift.fresh_allowance_of_projection())
+    keep_up("features", lambda rows: project(method, projection, gallery.stored[rows]), is_valid=is_kept)
+
+    features = matrices["features"]
+    if index.serves(method, len(features)):
+        kept = part("index", last) if is_kept else {}
+        fitted = kept or index.fit_index(features)
+        fit |= nested("index", fitted)
+        keep_up("cells", lambda rows: index.cells_of(fitted, features[rows]), is_valid=bool(kept))
+        keep_up("codes", lambda rows: index.codes_of(fitted, features[rows]), is_valid=bool(kept))
+
+    if allowance := drift.allowance_of_judgement() if is_kept else {}:
+        judgement = part("judgement", last)
+        judgement["folds"] = drift.carried(judgement["folds"])
+    else:
+        judgement = fit_judgement(method, gallery, features, index_of(gallery, fit, matrices))
+    fit |= nested("judgement", judgement)
+    return fit | nested("allowance", allowance or drift.fresh_allowance_of_judgement()), matrices
+
+
+def _updated(
+    derived: Derived, name: str, record: Arrays, earlier: Ints, make: Callable[[Ints], NDArray[Any]]
+) -> tuple[NDArray[Any], Arrays]:
+    """A matrix and its record. The last one's rows are copied or, if they come first, left in place."""
+    last = derived.matrix(name, record)
+    if last is not None and len(earlier) <= len(last) and _are_in_place(earlier, len(earlier)):
+        return last[: len(earlier)], record | {"rows": np.array(len(earlier))}
+
+    def pieces(start: int) -> Iterator[NDArray[Any]]:
+        for rows in in_chunks(np.arange(start, len(earlier))):
+            if last is None:
+                yield make(rows)
+                continue
+            piece, is_new = last[earlier[rows]], earlier[rows] < 0
+            if is_new.any():
+                piece[is_new] = make(rows[is_new])
+            yield piece
+
+    is_begun = last is not None and _are_in_place(earlier, len(last))
+    return derived.write_matrix(name, pieces, record if is_begun else {})
+
+
+def _are_in_place(earlier: Ints, count: int) -> bool:
+    return np.array_equal(earlier[:count], np.arange(count))

@@ -1,0 +1,112 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from galleries import METHOD, patients
+
+from medalike.descriptors import Descriptions
+from medalike.methods import load_method
+from medalike.search import Findings, Gallery, Query, Retriever, Scope, index, lookup
+from medalike.search.features import fit_projection, project
+from medalike.search.fitting import fit_judgement
+
+STORED = patients([1500, 1000, 450, 50], images=4)
+ASKED = patients([10, 10, 10, 10], seed=5, images=1).vectors
+ROWS = np.arange(len(STORED.groups))
+# The last patients' images are one long series, which could fill a shortlist on its own.
+GROUPS = np.minimum(STORED.groups, 2700)
+LOT = np.random.default_rng(0).random(len(ROWS))
+
+
+@pytest.fixture(autouse=True)
+def small_efforts(monkeypatch):
+    """In proportion to this gallery."""
+    monkeypatch.setattr(lookup, "_FOR_HITS", lookup._FOR_HITS._replace(codes=2000))
+    monkeypatch.setattr(lookup, "_FOR_THE_JUDGE", lookup._FOR_THE_JUDGE._replace(codes=800))
+    monkeypatch.setattr(lookup, "_FEW_ROWS", 50)
+
+
+@pytest.fixture(scope="module")
+def retriever():
+    findings = Findings.of((row, f"d{c}") for row, c in enumerate(STORED.classes) if STORED.groups[row] % 4)
+    gallery = Gallery(Descriptions(STORED.vectors), GROUPS, findings)
+    projection = fit_projection(METHOD, gallery.stored)
+    features = project(METHOD, projection, gallery.stored)
+    fitted = index.fit_index(features)
+    made = index.Index(
+        gallery, features, fitted, index.cells_of(fitted, features), index.codes_of(fitted, features)
+    )
+    method = replace(METHOD, classifier=replace(METHOD.classifier, landmarks=32))
+    return Retriever(
+        method, gallery, projection, features, fit_judgement(method, gallery, features, made), made
+    )
+
+
+def both_ways(retriever, query, scope):
+    return retriever.search(query, scope), retriever.search(query, replace(scope, exact=True))
+
+
+@pytest.mark.parametrize(
+    "scope",
+    [
+        Scope(),
+        Scope(visual=True),
+        Scope(same_patient=True),
+        Scope(k=200),
+        Scope(allowed=LOT < 0.1),
+        Scope(allowed=LOT < 0.001),
+        Scope(allowed=STORED.classes >= 2),
+        Scope(allowed=STORED.groups % 4 == 0),
+        Scope(allowed=LOT < 0),
+    ],
+    ids=["plain", "visual", "same patient", "many", "a tenth", "few", "other labels", "unlabelled", "none"],
+)
+def test_the_index_finds_what_reading_every_row_does(retriever, scope):
+    found = wanted = 0
+    for vector in ASKED:
+        quick, exact = both_ways(retriever, Query(Descriptions(vector[None])), scope)
+        assert len(quick.hits) == len(exact.hits)
+        assert scope.allowed is None or scope.allowed[quick.hits].all()
+        np.testing.assert_allclose(quick.similarity[quick.hits], exact.similarity[quick.hits], atol=1e-5)
+        shared = np.intersect1d(quick.hits, exact.hits)
+        np.testing.assert_allclose(quick.scores[shared], exact.scores[shared], atol=1e-4)
+        found, wanted = found + len(shared), wanted + len(exact.hits)
+    assert found >= 0.99 * wanted
+
+
+def test_it_reads_few_rows_and_judges_alike(retriever):
+    results = [both_ways(retriever, Query(Descriptions(vector[None])), Scope()) for vector in ASKED]
+    assert np.median([np.mean(quick.similarity >= -1) for quick, _ in results]) < 0.2
+    assert np.mean([quick.familiar == exact.familiar for quick, exact in results]) >= 0.95
+    pairs = [
+        pair for quick, exact in results for pair in zip(quick.differential, exact.differential, strict=False)
+    ]
+    assert all(quick.probability == exact.probability for quick, exact in pairs)
+    assert np.mean([quick.closest[0] == exact.closest[0] for quick, exact in pairs]) > 0.9
+    assert retriever.search(Query(Descriptions(ASKED[:1] + 9)), Scope()).familiar is False
+
+
+@pytest.mark.parametrize("row", [5, len(ROWS) - 1])
+def test_a_stored_query_never_meets_its_own_patient(retriever, row):
+    query = Query(Descriptions(STORED.vectors[[row]]), GROUPS[[row]], np.array([row]))
+    quick, exact = both_ways(retriever, query, Scope())
+    shown = np.concatenate([quick.hits, *(each.closest for each in quick.differential)])
+    assert GROUPS[row] not in GROUPS[shown]
+    assert len(set(GROUPS[quick.hits])) == 10
+    assert quick.left_out == exact.left_out == np.count_nonzero(GROUPS[row] == GROUPS)
+    assert retriever.search(query, Scope(same_patient=True)).hits[0] == row
+
+
+def test_series_and_feedback_read_every_row(retriever):
+    for query, scope in (
+        (Query(Descriptions(ASKED[:3])), Scope()),
+        (Query(Descriptions(ASKED[:1])), Scope(liked=np.array([9000]))),
+    ):
+        quick, exact = both_ways(retriever, query, scope)
+        np.testing.assert_array_equal(quick.scores, exact.scores)
+
+
+def test_only_a_large_gallery_of_centred_cosines_is_indexed():
+    assert index.serves(METHOD, 50_000)
+    assert not index.serves(METHOD, 49_999)
+    assert not any(index.serves(load_method(name), 10**6) for name in ("mdct-svm", "encoder:selector=mi"))

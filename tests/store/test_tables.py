@@ -1,0 +1,128 @@
+import random
+from contextlib import closing, suppress
+
+import numpy as np
+import pytest
+from archives import write_table
+from made_entries import store
+from tiny_method import Thumbnail
+
+from medalike import TableOptions
+from medalike.errors import TableError
+from medalike.indexing import pruning
+from medalike.indexing.labelling import apply_table
+from medalike.labels import read_table
+from medalike.store import Database, changes, derived, facts, files, scans, tables, text
+from medalike.store.entries import Location
+from medalike.store.groups import group_of_each_image
+from medalike.store.labelling import set_image_labels
+from medalike.store.spaces import add_space
+
+VECTOR = np.ones(4, np.float32)
+FIELDS = "label", "notes", "modality", "age"
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(tmp_path / "archive", create=True)) as opened:
+        with opened.writing():
+            add_space(opened, Thumbnail(), "tiny", None)
+        yield opened
+
+
+def everything(database):
+    with database.reading():
+        read = tables.lineage, tables.slice_places, tables.marks, tables.owners
+        images = tables.described(database, 1)
+        return {
+            "columns": [{name: column.tolist() for name, column in each(database).items()} for each in read],
+            "described": images.tolist(),
+            "groups": group_of_each_image(database)[images].tolist(),
+            "words": text.find(database, "cyst left", images).relevance.tolist(),
+        } | {field: pairs(tables.values(database, field)) for field in FIELDS}
+
+
+def pairs(values):
+    assert values.texts == sorted({values.texts[number] for number in values.numbers})
+    return sorted(
+        (int(image), values.texts[n]) for image, n in zip(values.images, values.numbers, strict=True)
+    )
+
+
+def change_something(database, dice, folder):
+    def number():
+        return dice.randrange(1, 12)
+
+    paths = [path.decode() for path in database.column("SELECT path FROM locations")]
+    match dice.choice(["store"] * 4 + ["table"] * 3 + ["edit", "prune"]) if paths else "store":
+        case "store":
+            content, study = 3 * number() + dice.randrange(3), number()
+            header = {"patient_id": f"P{study // 2}", "study_uid": f"1.{study}", "series_uid": f"2.{study}"}
+            header |= {"modality": "CT", "series_description": dice.choice(["", "left"])}
+            path, header = f"/gone/{dice.randrange(30)}", header if content % 2 else {}
+            store(database, 1, path, VECTOR, content=content, pixels=1 + content % 9, **header)
+            files.drop_overwritten(database)
+        case "table":
+            key, name = dice.choice(
+                [
+                    ("path", dice.choice(paths)),
+                    ("patient_id", f"P{number() // 2}"),
+                    ("series_uid", f"2.{number()}"),
+                ]
+            )
+            row = {"patient_id": dice.choice(["", f"P{number()}"]), key: name, "age": number()}
+            row |= {
+                "label": dice.choice(["cyst", "mass", "cyst|mass"]),
+                "notes": dice.choice(["", "left lobe"]),
+            }
+            table = read_table(
+                write_table(folder / "t.csv", row, row.values()), TableOptions(keep=["age"], separator="|")
+            )
+            with suppress(TableError):  # it may name nobody
+                apply_table(database, table, dry_run=False)
+        case "edit":
+            image = dice.choice(database.column("SELECT image FROM lineage"))
+            set_image_labels(database, image, dice.choice([[], ["cyst"], ["scar"]]), "test")
+        case "prune":
+            scan = scans.Scan(database, [1], retry_skipped=False)
+            for path in dice.sample(paths, len(paths) - 1):
+                scan.see(Location(path, 1, 1))
+            scan.settle(["/gone"])
+            pruning.prune(database, scan)
+
+
+@pytest.mark.parametrize(("seed", "journal_rows"), [(0, 1000), (1, 1000), (2, 1000), (3, 3)])
+def test_mended_tables_equal_new_ones(database, tmp_path, monkeypatch, seed, journal_rows):
+    monkeypatch.setattr(tables, "_MOST_SHARE_TO_MEND", 2)
+    monkeypatch.setattr(changes, "_MOST_ROWS", journal_rows)
+    monkeypatch.setattr(changes, "_MOST_SPANS", 3)
+    dice = random.Random(seed)
+    for _ in range(30):
+        for _ in range(dice.randint(1, 4)):
+            with database.writing():
+                change_something(database, dice, tmp_path)
+        mended = everything(database)
+        derived.clear(database.folder)
+        assert mended == everything(database)
+        assert all(mended[field] == sorted(facts.values_of(database, field)) for field in FIELDS)
+    assert all(mended[field] for field in FIELDS)
+
+
+def test_the_reading_after_a_change_does_not_grow_with_the_archive(database):
+    def steps_after_one_more(count):
+        with database.writing():
+            for number in range(count):
+                store(database, 1, f"/{count}/{number}", VECTOR, patient_id=f"P{number}", modality="CT")
+            database.execute(
+                "INSERT OR IGNORE INTO labels SELECT 'image', id, 'label', 'cyst', '' FROM images"
+            )
+        everything(database)
+        with database.writing():
+            store(database, 1, f"/{count}/new", VECTOR, patient_id="P1", modality="CT")
+            set_image_labels(database, 7, [f"mass {count}"], "test")
+        steps = []
+        database.execute("SELECT 1").connection.set_progress_handler(lambda: steps.append(0), 100)
+        everything(database)
+        return len(steps)
+
+    assert steps_after_one_more(50) > steps_after_one_more(1000) / 1.5
