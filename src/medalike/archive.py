@@ -82,6 +82,7 @@ class Archive:
         method: str | Sequence[str] | None = None,
         encoder: PathLike | None = None,
         workers: int | None = None,
+        scheduler: PathLike | None = None,
         retry_skipped: bool = False,
         include_forgotten: bool = False,
         modality: str | Sequence[str] | None = None,
@@ -96,6 +97,7 @@ class Archive:
         `labels` is a table, which `table` says how to read. Without `method`, all of the archive's
         methods are kept up to date. `modality`, `since` and `until` narrow a PACS. If one gives less than
         was asked, or `prune` is refused, what could be read is stored and `IncompleteError` is raised.
+        With `scheduler`, an address or a scheduler file, a Dask cluster reads in place of local `workers`.
         """
         from medalike.indexing.plan import Plan, index
         from medalike.labels import read_table
@@ -111,6 +113,7 @@ class Archive:
             methods=_several(method),
             encoder=_text(encoder),
             workers=workers,
+            scheduler=_text(scheduler),
             retry_skipped=retry_skipped,
             include_forgotten=include_forgotten,
             on_progress=on_progress,

@@ -37,6 +37,10 @@ class SourceError(MedalikeError):
     """A source cannot be indexed. Nothing that came from it earlier is deleted."""
 
 
+class ClusterError(MedalikeError):
+    """A cluster is out of reach, or one of its workers is refused. What was indexed is kept."""
+
+
 class EvaluationError(MedalikeError):
     """An evaluation is wrongly set, or the archive holds too little for it."""
 

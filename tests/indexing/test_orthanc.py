@@ -30,8 +30,8 @@ both = pytest.mark.parametrize("url", [WEB, DIMSE], ids=["dicomweb", "dimse"])
 PAUSING = f"""
 import logging, sys
 from medalike import Archive, IncompleteError
-from medalike.indexing import workers
-workers._BATCH_FILES = 1  # or all would be fetched before the first is stored
+from medalike.indexing import pool
+pool._BATCH_FILES = 1  # or all would be fetched before the first is stored
 logging.basicConfig(level=logging.DEBUG)
 pauses = [1]
 def pause(progress):

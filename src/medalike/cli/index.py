@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from medalike.cli import options
 
@@ -37,6 +37,12 @@ def index(
     encoder: options.Encoder = None,
     workers: Annotated[
         int | None, Option(metavar="N", min=1, help="Processes. By default one a core, up to 8.")
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="Read on a Dask cluster: tcp:// or tls://HOST:PORT, or a scheduler file."
+        ),
     ] = None,
     retry_skipped: Annotated[bool, Option("--retry-skipped", help="Read skipped files again.")] = False,
     include_forgotten: Annotated[
@@ -78,6 +84,8 @@ def index(
     from medalike.sources.narrowing import Narrowing
     from medalike.store.database import FILE_NAME
 
+    if workers and scheduler is not None:
+        raise BadParameter("a scheduler brings its own; leave one of the two out.", param_hint="--workers")
     table = TableOptions(
         key=key,
         label_column=label_column,
@@ -97,7 +105,7 @@ def index(
     selection = named(roots, Narrowing.parse(modality or (), since, until))
     try:
         if roots and not os.path.lexists(archive.expanduser() / FILE_NAME):
-            _rehearse(labels, table, method, encoder)
+            _rehearse(labels, table, method, encoder, scheduler)
             selection.check_servers()
         with Archive.open(archive, create=bool(roots)) as opened, terminal.progress() as on_progress:
             report = opened.index(
@@ -108,6 +116,7 @@ def index(
                 method=method,
                 encoder=encoder,
                 workers=workers,
+                scheduler=scheduler,
                 retry_skipped=retry_skipped,
                 include_forgotten=include_forgotten,
                 modality=modality,
@@ -133,15 +142,23 @@ def index(
 
 
 def _rehearse(
-    labels: Path | None, table: "TableOptions", methods: list[str] | None, encoder: str | None
+    labels: Path | None,
+    table: "TableOptions",
+    methods: list[str] | None,
+    encoder: str | None,
+    scheduler: str | None,
 ) -> None:
     """Fails where the run would, before that leaves an empty archive behind."""
     from medalike.answering.choice import choose
+    from medalike.indexing.cluster import cluster_reader
     from medalike.labels import read_table
     from medalike.methods import DEFAULT_METHOD
 
     if labels:
         read_table(labels, table)
+    if scheduler is not None:
+        with cluster_reader(scheduler, []):
+            pass
     for method in methods or [DEFAULT_METHOD]:
         choose(None, method, encoder).method.descriptor.prepare()
 

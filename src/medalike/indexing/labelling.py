@@ -12,7 +12,8 @@ from medalike.errors import ArchiveError, MethodError
 from medalike.labels import LabelReport, LabelTable, from_folders, join
 from medalike.labels.labelling import Problem
 from medalike.store import Database, forgotten
-from medalike.store.labelling import StoredCatalogue, set_image_labels, store_labelling
+from medalike.store.catalogue import StoredCatalogue
+from medalike.store.labelling import set_image_labels, store_labelling
 
 _OF_FORGOTTEN = Problem(
     None,

@@ -2,20 +2,25 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from medalike.answering.choice import Choice, choose, default_names
-from medalike.errors import SourceError, TableError
+from medalike.errors import ClusterError, SourceError, TableError
+from medalike.indexing.cluster import cluster_reader
 from medalike.indexing.labelling import apply_folders, apply_table, refit
+from medalike.indexing.reading import Reader
 from medalike.indexing.run import Job, run
 from medalike.indexing.selection import select
+from medalike.indexing.workers import read_locally
 from medalike.labels import LabelTable
 from medalike.records import IndexReport, Progress
 from medalike.sources.addresses import check_viewer_template
 from medalike.sources.narrowing import Narrowing
 from medalike.store import Database, erasure, pacs
-from medalike.store.spaces import add_space
+from medalike.store.spaces import add_space, fingerprint
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +34,7 @@ class Plan:
     methods: Sequence[str]
     encoder: str | None
     workers: int | None
+    scheduler: str | None
     retry_skipped: bool
     include_forgotten: bool
     on_progress: Callable[[Progress], object]
@@ -57,14 +63,13 @@ def index(database: Database, plan: Plan) -> IndexReport:
         raise TableError("No folder is being indexed that could name labels; give a table with --labels.")
     names = plan.methods or default_names(database, plan.encoder)
     choices = [choose(database, name, plan.encoder) for name in names]
-    with database.sole_writer():
+    distinct = list({fingerprint(choice.method.descriptor): choice for choice in choices}.values())
+    with database.sole_writer(), ExitStack() as reading:
+        read = reading.enter_context(_reader(plan, distinct))
         for choice in choices:
             choice.method.descriptor.prepare()
         with database.writing():
-            spaces = {
-                add_space(database, c.method.descriptor, c.name, c.encoder): c.method.descriptor
-                for c in choices
-            }
+            spaces = [add_space(database, c.method.descriptor, c.name, c.encoder) for c in distinct]
             if not database.setting("encoder"):
                 _adopt_encoder(database, choices)
             if plan.viewer_url is not None:
@@ -72,13 +77,14 @@ def index(database: Database, plan: Plan) -> IndexReport:
         job = Job(
             selection=selection,
             prune=plan.prune,
-            descriptors=spaces,
-            workers=plan.workers,
+            spaces=spaces,
+            read=read,
             retry_skipped=plan.retry_skipped,
             include_forgotten=plan.include_forgotten,
             on_progress=plan.on_progress,
         )
         report, shortfalls = run(database, job)
+        reading.close()
         with database.writing():
             _adopt_encoder(database, choices)  # a new one takes over only once its vectors are there
         report.messages += selection.messages()
@@ -95,6 +101,14 @@ def index(database: Database, plan: Plan) -> IndexReport:
     if shortfalls:
         raise IncompleteError(" ".join(shortfalls), report)
     return report
+
+
+def _reader(plan: Plan, choices: Sequence[Choice]) -> AbstractContextManager[Reader]:
+    if plan.scheduler is None:
+        return nullcontext(partial(read_locally, [c.method.descriptor for c in choices], plan.workers))
+    if plan.workers is not None:
+        raise ClusterError("A scheduler brings its own workers; give it or their number, not both.")
+    return cluster_reader(plan.scheduler, choices)
 
 
 def _label(database: Database, plan: Plan, roots: Sequence[str]) -> Sequence[str]:

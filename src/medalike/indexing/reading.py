@@ -1,7 +1,8 @@
 """A worker's job: from a file to all that the archive keeps of it."""
 
 import io
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +33,11 @@ class Original:
     @property
     def size(self) -> int:
         return self.location.size if self.content is None else len(self.content)
+
+
+Batches = Generator[list[Entry], None, None]
+Reader = Callable[[Iterable[Original], int], Batches]
+"""Takes originals and their number. Gives their entries in order, so the same files make the same archive."""
 
 
 def read_files(
@@ -73,6 +79,14 @@ def _read_file(original: Original, descriptors: Sequence[Descriptor], renew: Cal
             location, "The file changed while it was being indexed; index again.", may_pass=True
         )
     return FileEntry(location, digest, file.header, file.frame_count, images)
+
+
+def is_in_reach(location: Location) -> bool:
+    """Whether this machine may read the file, and finds it as the scan did."""
+    try:
+        return os.access(location.path, os.R_OK) and _is_as_seen(location)
+    except OSError:
+        return False
 
 
 def _is_as_seen(location: Location) -> bool:

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 
-from medalike.descriptors import Descriptor
 from medalike.indexing import pruning
 from medalike.indexing.fetching import Fetcher
-from medalike.indexing.reading import Entry, Original
+from medalike.indexing.reading import Entry, Original, Reader
 from medalike.indexing.selection import Selection
-from medalike.indexing.workers import Workers, default_worker_count
 from medalike.records import IndexReport, Progress
 from medalike.sources import folders
 from medalike.sources.pacs import connect
@@ -30,9 +29,9 @@ _OF_LABELS = {
 @dataclass(frozen=True, kw_only=True)
 class Job:
     selection: Selection
-    descriptors: dict[int, Descriptor]
-    """By the space that each fills."""
-    workers: int | None
+    spaces: list[int]
+    read: Reader
+    """It describes each image once for each of the spaces, in their order."""
     retry_skipped: bool
     include_forgotten: bool
     prune: bool
@@ -58,7 +57,7 @@ class _Run:
         self._incomplete = {scope: why for scope, why in job.selection.passed_over.items() if why}
         self._against_pruning = [f"the source {root} is gone; mount it" for root in job.selection.offline]
         with database.writing():
-            self._scan = scans.Scan(database, list(job.descriptors), retry_skipped=job.retry_skipped)
+            self._scan = scans.Scan(database, job.spaces, retry_skipped=job.retry_skipped)
             self._kept_before = files.drop_overwritten(database)
 
     def read_folders(self) -> None:
@@ -124,9 +123,8 @@ class _Run:
             if not (total := self._scan.count_to_read()):
                 return
             job.on_progress(Progress("Indexing", done, total))
-            count = min(job.workers or default_worker_count(), total)
-            with Workers(list(job.descriptors.values()), count) as workers:
-                for batch in workers.read(originals, total):
+            with closing(job.read(originals, total)) as batches:
+                for batch in batches:
                     with self._database.writing():
                         for entry in batch:
                             self._store(entry)
@@ -143,7 +141,7 @@ class _Run:
             return
         entry = pacs.as_stored_twin(database, entry)
         estates = succession.estates(database, entry)
-        self._report.images += files.store_file(database, entry, list(self._job.descriptors))
+        self._report.images += files.store_file(database, entry, self._job.spaces)
         self._report.files += 1
         self._labels.update(succession.hand_down(database, entry, estates))
 

@@ -13,9 +13,13 @@ _BYTES_A_SECOND = 1_000_000
 
 
 def base_seconds() -> int:
-    given = os.environ.get(_VARIABLE) or str(_SECONDS)
+    return seconds_in(_VARIABLE, _SECONDS)
+
+
+def seconds_in(variable: str, default: int) -> int:
+    given = os.environ.get(variable) or str(default)
     if not (given.isdecimal() and 0 < int(given) <= _MOST_SECONDS):
-        raise MedalikeError(f"{_VARIABLE} is not a whole number from 1 to {_MOST_SECONDS:,}; correct it.")
+        raise MedalikeError(f"{variable} is not a whole number from 1 to {_MOST_SECONDS:,}; correct it.")
     return int(given)
 
 
