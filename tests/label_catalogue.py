@@ -16,11 +16,21 @@ class MemoryCatalogue:
     def sources(self):
         return [str(folder) for folder in self.folders]
 
-    def located_images(self):
-        return [(str(path), frame, row) for path, frame, row in self.images]
+    def frames(self, path):
+        found = {frame: row for at, frame, row in self.images if str(at) == path}
+        return found or ({} if path in map(str, self.skipped) else None)
 
-    def skipped_paths(self):
-        return [str(path) for path in self.skipped]
+    def paths(self, start):
+        paths = {str(path) for path in [*(image[0] for image in self.images), *self.skipped]}
+        return [path for path in paths if path.startswith(start)]
+
+    def located_images(self, start):
+        return sorted(
+            (str(path), frame, row) for path, frame, row in self.images if str(path).startswith(start)
+        )
+
+    def next_characters(self, start):
+        return {path[len(start)] for path in self.paths(start) if path != start}
 
     def find(self, kind, text):
         return self.identifiers.get((kind, text), [])
@@ -46,8 +56,19 @@ def joined(folder, text, catalogue, **options):
     return join(read_table(path, TableOptions(**options)), catalogue)
 
 
+def values_of(labelling):
+    fields = labelling.fields.items()
+    return {
+        (Target(labelling.level, row), name): cell for name, cells in fields for row, cell in cells.items()
+    }
+
+
+def patients_of(labelling):
+    return {Target(labelling.level, row): set(named) for row, named in labelling.patients.items()}
+
+
 def field_of(labelling, name="label"):
-    return {target.id: "|".join(values) for (target, key), values in labelling.values.items() if key == name}
+    return {row: "|".join(values) for row, values in labelling.fields.get(name, {}).items()}
 
 
 def problems_of(labelling):

@@ -3,7 +3,16 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from label_catalogue import MemoryCatalogue, field_of, joined, of_files, of_identifiers, problems_of
+from label_catalogue import (
+    MemoryCatalogue,
+    field_of,
+    joined,
+    of_files,
+    of_identifiers,
+    patients_of,
+    problems_of,
+    values_of,
+)
 
 from medalike.errors import TableError
 from medalike.labels import Match, Target
@@ -32,8 +41,8 @@ def test_the_key_decides_what_is_labelled(tmp_path, key, level):
     )
     text = "MRN,Issuer,Accession No.,StudyInstanceUID,Series UID,Ref,label\nP,North,A,1.3,1.2,R,cyst\n"
     labelling = joined(tmp_path, text, catalogue, key=key)
-    assert labelling.values == {(Target(level, 1), "label"): ("cyst",)}
-    assert labelling.patients == ({} if level == "patient" else {Target(level, 1): {("North", "P")}})
+    assert values_of(labelling) == {(Target(level, 1), "label"): ("cyst",)}
+    assert patients_of(labelling) == ({} if level == "patient" else {Target(level, 1): {("North", "P")}})
 
 
 def test_an_identifier_may_name_several_studies_of_one_patient_only(tmp_path):
@@ -89,7 +98,7 @@ def test_a_table_that_matches_nothing_is_refused_with_the_telling_cause(tmp_path
 def test_blank_is_unknown_but_none_is_a_finding(tmp_path, files):
     labelling = joined(tmp_path, "path,label,patient_id\na,,1\nb,#N/A,n/a\nc,None,\nd,-,\nc,,", files)
     assert field_of(labelling) == {3: "None"}
-    assert list(labelling.patients) == [Target("image", 1)]
+    assert list(patients_of(labelling)) == [Target("image", 1)]
     assert (labelling.report.matched, labelling.report.blank_labels, labelling.report.problems) == (5, 4, ())
     assert field_of(joined(tmp_path, "path,label\na,+\nb,-", files)) == {1: "+", 2: "-"}
 
@@ -105,7 +114,7 @@ def test_identical_files_keep_every_patient_but_no_disputed_label(tmp_path, file
     files.images.append((tmp_path / "copy", 0, 1))
     labelling = joined(tmp_path, "path,label,patient\na,x,P\ncopy,y,Q\nb,x,R\nb,x,S", files)
     assert field_of(labelling) == {2: "x"}
-    assert labelling.patients == {Target("image", 1): {("", "P"), ("", "Q")}}
+    assert patients_of(labelling) == {Target("image", 1): {("", "P"), ("", "Q")}}
     assert problems_of(labelling) == [(line, "conflicting") for line in (2, 3, 4, 5)]
 
 
@@ -121,7 +130,7 @@ def test_a_label_is_set_exactly_when_its_rows_agree(tmp_path_factory, rows):
 
 def test_findings_are_split_only_when_declared(tmp_path, files):
     text = "path,label\na,mass/cyst\nb,N/A\nc, cyst / / Cyst\n"
-    assert joined(tmp_path, text, files).values[Target("image", 1), "label"] == ("mass/cyst",)
+    assert values_of(joined(tmp_path, text, files))[Target("image", 1), "label"] == ("mass/cyst",)
     assert field_of(joined(tmp_path, text + "a,cyst/mass", files, separator="/")) == {
         1: "cyst|mass",
         3: "cyst",

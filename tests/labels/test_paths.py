@@ -8,6 +8,14 @@ from hypothesis import strategies as st
 from label_catalogue import MemoryCatalogue, field_of, joined, of_files, problems_of
 
 from medalike.errors import TableError
+from medalike.labels import stored
+
+
+@pytest.fixture(autouse=True, scope="module", params=[stored.MOST_STEPS, 0], ids=["by index", "in one pass"])
+def as_for_a_small_table_and_a_large_one(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stored, "MOST_STEPS", request.param)
+        yield
 
 
 def table(*rows):
@@ -72,6 +80,15 @@ def test_a_doubtful_path_labels_nothing(tmp_path, key, kind):
     catalogue.skipped = [tmp_path / "scans/b/4.png"]
     labelling = joined(tmp_path, table("sure.png,x", f"{key},y"), catalogue)
     assert (field_of(labelling), problems_of(labelling)) == ({1: "x"}, [(3, kind)])
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("Straße.png", "STRASSE"), ("Vie\u0323\u0302t.png", "vi\u1ec7t"), ("\u1112\u1161.png", "\ud558")],
+)
+def test_letters_that_fold_to_several_are_found(tmp_path, name, key):
+    catalogue = of_files(tmp_path, name, "viet.png", f"deep/{name}")
+    assert field_of(joined(tmp_path, table(f"{tmp_path}/{key},x"), catalogue)) == {1: "x"}
 
 
 def test_exact_case_and_the_tables_own_folder_decide_between_namesakes(tmp_path):
@@ -174,3 +191,17 @@ def test_every_file_of_a_tree_of_namesakes_gets_its_own_label(tmp_path_factory, 
     text = table(*(f"{spell(root + name)},{row}" for row, name in enumerate(names, 1)))
     labelling = joined(folder, text, of_files(folder / "scans", *names))
     assert field_of(labelling) == {row: str(row) for row in range(1, len(names) + 1)}
+
+
+def test_a_folder_that_differs_from_a_source_only_in_case_is_not_that_source(tmp_path):
+    catalogue = of_files(tmp_path, "scans/sure.png", "SCANS/1.png", "other/1.png")
+    catalogue.folders = [tmp_path / "scans"]
+    assert problems_of(joined(tmp_path, table("sure.png,x", "1.png,y"), catalogue)) == [(3, "ambiguous")]
+
+
+@pytest.mark.parametrize("prefix", ["", "D:/export/"])
+def test_a_path_is_found_below_one_of_many_sources(tmp_path, prefix):
+    catalogue = of_files(tmp_path, "a/1.png", "b/2.png", "b/deep/1.png", "c/2.png")
+    catalogue.folders = [tmp_path / name for name in "abc"]
+    labelling = joined(tmp_path, table(f"{prefix}1.png,x", f"{prefix}2.png,y"), catalogue)
+    assert (field_of(labelling), problems_of(labelling)) == ({1: "x"}, [(3, "ambiguous")])

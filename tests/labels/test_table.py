@@ -11,7 +11,7 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from label_catalogue import field_of, joined, of_files, of_identifiers, problems_of
+from label_catalogue import field_of, joined, of_files, of_identifiers, patients_of, problems_of, values_of
 
 from medalike.errors import TableError
 from medalike.labels import TableOptions, Target, join, read_table, sheets
@@ -52,7 +52,7 @@ def test_saved_forms_give_the_clean_result(tmp_path, files, text):
     labelling = joined(tmp_path, text, files)
     assert field_of(labelling) == {1: "cyst", 2: "mass"}
     assert field_of(labelling, "notes") == {1: "big, round"}
-    assert labelling.patients == {Target("image", 1): {("", "007")}, Target("image", 2): {("", "8")}}
+    assert patients_of(labelling) == {Target("image", 1): {("", "007")}, Target("image", 2): {("", "8")}}
     assert (labelling.report.rows, labelling.report.problems) == (2, ())
 
 
@@ -141,12 +141,12 @@ def test_another_encoding_must_be_named(tmp_path, files, encoding):
 
 def test_only_columns_that_are_asked_for_are_kept(tmp_path, files):
     text = "path,label,diagnosis,Name,accession,modality,Body Part,Age (years)\na.png,x,y,Doe,A1,CT,head,7\n"
-    assert {name for _, name in joined(tmp_path, text, files).values} == {"label"}
+    assert {name for _, name in values_of(joined(tmp_path, text, files))} == {"label"}
     labelling = joined(
         tmp_path, text, files, label_column="Diagnosis", keep=["body part,Age (years)", "old=label"]
     )
     expected = {"label": ("y",), "body_part": ("head",), "age_years": ("7",), "old": ("x",)}
-    assert {name: values for (_, name), values in labelling.values.items()} == expected
+    assert {name: values for (_, name), values in values_of(labelling).items()} == expected
 
 
 def test_a_workbook_is_read_with_its_types(tmp_path, files):
@@ -159,7 +159,7 @@ def test_a_workbook_is_read_with_its_types(tmp_path, files):
     ]
     path = workbook(tmp_path / "t.xlsx", About=[["Read me"]], Cases=rows)
     labelling = join(read_table(path, TableOptions(keep=["seen", "size"])), files)
-    assert list(labelling.values.values()) == [("2",), ("2024-01-02",), ("1.234",)]
+    assert list(values_of(labelling).values()) == [("2",), ("2024-01-02",), ("1.234",)]
     assert problems_of(labelling) == [(5, "unmatched")]
 
 

@@ -26,11 +26,20 @@ class Catalogue(Protocol):
     def sources(self) -> list[str]:
         """The indexed folders, as absolute paths."""
 
-    def located_images(self) -> Iterable[tuple[str, int, int]]:
-        """(Absolute resolved path, frame, image row). Identical files share their image rows."""
+    def frames(self, path: str) -> dict[int, int] | None:
+        """The image row of each frame of the file there. Empty if it was skipped; None if there is none.
 
-    def skipped_paths(self) -> Iterable[str]:
-        """The absolute paths of the files that could not be indexed."""
+        Paths are absolute and resolved. Identical files share their image rows.
+        """
+
+    def paths(self, start: str) -> Iterable[str]:
+        """The files, indexed or skipped, whose paths begin with ``start``."""
+
+    def located_images(self, start: str) -> Iterable[tuple[str, int, int]]:
+        """(Path, frame, image row) for those of them that are indexed, in the order of their paths."""
+
+    def next_characters(self, start: str) -> Iterable[str]:
+        """The characters that follow ``start`` in those paths, once each."""
 
     def find(self, kind: IdentifierKind, text: str) -> list[Match]:
         """Everything whose identifier is exactly ``text``."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from medalike.errors import TableError
+from medalike.labels.labelling import Values
 from medalike.labels.sheets import open_sheet
 
 # "None", "normal" and "negative" are not here: they say that someone looked.
@@ -63,6 +64,12 @@ def common_spellings(used: Counter[str], stored: Iterable[str]) -> dict[str, str
     for finding in [*stored, *(finding for finding, _ in used.most_common())]:
         chosen.setdefault(fold(finding), finding)
     return {finding: chosen[fold(finding)] for finding in used}
+
+
+def in_common_spelling(cells: set[Values], used: Counter[str], stored: Iterable[str]) -> dict[Values, Values]:
+    """Each cell's findings in those spellings, sorted and without repeats."""
+    spelling = common_spellings(used, stored)
+    return {findings: tuple(sorted({spelling[name] for name in findings})) for findings in cells}
 
 
 def split_findings(cell: str, separator: str | None, synonyms: Mapping[str, str]) -> tuple[str, ...]:

@@ -1,16 +1,19 @@
 """Labels from the names of folders."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from medalike.errors import TableError
-from medalike.labels.catalogue import Catalogue, Target
-from medalike.labels.findings import common_spellings, is_blank, tidy
-from medalike.labels.labelling import LABEL, Labelling, LabelReport, Problem
-from medalike.labels.paths import indexed_files
-from medalike.labels.pathtext import as_folder, folders_above
+from medalike.labels.catalogue import Catalogue
+from medalike.labels.findings import in_common_spelling, is_blank, tidy
+from medalike.labels.labelling import LABEL, Labelling, LabelReport, Problem, Values
+from medalike.labels.pathtext import as_folder, folders_above, outermost, slashed, split
 
 _NOT_A_LABEL = re.compile(
     r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|holdout)([ _-]?(set|data|images))?|(fold|split)[ _-]?\d+"
@@ -24,40 +27,54 @@ def from_folders(catalogue: Catalogue, roots: Sequence[Path]) -> Labelling:
 
     Raises `TableError` if that gives no file a label.
     """
-    folders = {as_folder(Path(root).resolve()) for root in roots}
-    files = indexed_files(catalogue)
-    labels = {}
-    for path in files:
-        if root := next((folder for folder in folders_above(path) if folder in folders), None):
-            labels[path] = _label(path[len(root) :].split("/")[:-1])
-    used = Counter(label for label in labels.values() if label)
+    folders = {as_folder(real): real.rstrip(os.sep) + os.sep for real in map(os.path.realpath, roots)}
+    files: Counter[str] = Counter()
+    earliest: dict[str, int] = {}
+    given: dict[int, Values] = {}
+    shared = cache(lambda *labels: labels)
+    for label, images in _labelled_files(catalogue, folders):
+        files[label] += 1
+        earliest[label] = min(earliest.get(label, images[0]), *images)
+        for image in images if label else ():
+            if label not in (labels := given.get(image, ())):
+                given[image] = shared(*labels, label)
+    # Of spellings that are equally common, the one that was indexed first wins.
+    used = Counter({label: files[label] for label in sorted(files, key=earliest.__getitem__) if label})
     if not used:
         raise TableError(
             "No indexed image lies in a folder that could name its label: "
             "index the folder that holds one folder for each label."
         )
 
-    spelling = common_spellings(used, catalogue.findings())
-    given: dict[int, set[str]] = {}
-    for path, label in labels.items():
-        for image in files[path].values() if label else ():
-            given.setdefault(image, set()).add(spelling[label])
-    conflicts = Counter(tuple(sorted(names)) for names in given.values() if len(names) > 1)
+    spelt = in_common_spelling(set(given.values()), used, catalogue.findings())
+    values = {image: spelt[labels] for image, labels in given.items() if len(spelt[labels]) == 1}
+    rivals = {image: spelt[labels] for image, labels in given.items() if image not in values}
     report = LabelReport(
-        rows=len(labels),
-        matched=len(labels),
-        blank_labels=len(labels) - used.total(),
-        problems=tuple(_conflict(names, count) for names, count in sorted(conflicts.items())),
+        rows=files.total(),
+        matched=files.total(),
+        blank_labels=files[""],
+        problems=tuple(_conflict(names, count) for names, count in sorted(Counter(rivals.values()).items())),
     )
-    values = {
-        (Target("image", image), LABEL): tuple(names) for image, names in given.items() if len(names) == 1
-    }
-    disputes: dict[tuple[Target, str], set[tuple[str, ...]]] = {
-        (Target("image", image), LABEL): {(name,) for name in names}
-        for image, names in given.items()
-        if len(names) > 1
-    }
-    return Labelling(values=values, patients={}, disputes=disputes, report=report)
+    disputes: dict[int, set[Values]] = {image: {(name,) for name in names} for image, names in rivals.items()}
+    return Labelling(
+        level="image", fields={LABEL: values}, patients={}, disputes={LABEL: disputes}, report=report
+    )
+
+
+def _labelled_files(catalogue: Catalogue, roots: Mapping[str, str]) -> Iterator[tuple[str, list[int]]]:
+    """The label, which may be blank, and the images of each file under the roots.
+
+    ``roots`` maps each, written with slashes, to how this system writes it.
+    """
+
+    @lru_cache(maxsize=1)
+    def label_in(folder: str) -> str:
+        root = next(above for above in (folder, *folders_above(folder)) if above in roots)
+        return _label(folder[len(root) :].split("/")[:-1])
+
+    for root in outermost(roots):
+        for path, located in groupby(catalogue.located_images(roots[root]), itemgetter(0)):
+            yield label_in(split(slashed(path))[0]), [image for _, _, image in located]
 
 
 def _label(folders: list[str]) -> str:

@@ -1,50 +1,52 @@
 """Joins a table to an archive: matches its rows, then settles what rows about the same thing say."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 from medalike.errors import TableError
 from medalike.labels.catalogue import Catalogue, Target
 from medalike.labels.damage import DamageCheck
-from medalike.labels.findings import common_spellings
-from medalike.labels.labelling import LABEL, PATIENT, Labelling, LabelReport, Problem
-from medalike.labels.matching import NOUNS, Matcher, Miss, Scope, matcher_for
-from medalike.labels.table import LabelTable, Values
+from medalike.labels.findings import in_common_spelling
+from medalike.labels.labelling import LABEL, PATIENT, Labelling, LabelReport, Problem, Values
+from medalike.labels.matching import NOUNS, Matcher, Miss, Place, Scope, matcher_for
+from medalike.labels.table import LabelTable
 
 _NO_KEY = Miss("unmatched", "This row has no key: fill it in, or delete the row.")
 _CONFLICT = -1
 _Subject = TypeVar("_Subject")
 
 
+class _Matches(NamedTuple):
+    """Each row that matches, beside its scope. A row that has several scopes is repeated."""
+
+    rows: list[int]
+    scopes: list[Scope]
+    places: list[Place]
+    """In the order of their targets."""
+
+
 def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
     """What the table says about stored things. Raises `TableError` if no row matches."""
-    matcher = matcher_for(table, catalogue)
     problems: list[Problem] = []
-    matched, rows_of = _group_rows(table, matcher, problems)
+    matched, matches = _match(table, matcher_for(table, catalogue), problems)
 
     columns = dict(table.fields)
     if LABEL in columns:
         columns[LABEL] = _in_common_spelling(columns[LABEL], catalogue)
-    covered = list(matcher.targets(rows_of))
-    values: dict[tuple[Target, str], Values] = {}
-    disputes: dict[tuple[Target, str], set[Values]] = {}
+    fields, disputes = {}, {}
     for name, column in columns.items():
-        field = _Field(name, column, table.lines, problems)
-        claims = list(field.claims(rows_of, covered))
-        values.update(((target, name), column[row]) for target, row in field.agreed(claims))
-        for target, row in claims:
-            if row != _CONFLICT and (target, name) not in values:
-                disputes.setdefault((target, name), set()).add(column[row])
+        fields[name], disputes[name] = _Field(name, column, table.lines, problems).settle(matches)
 
-    patients: dict[Target, set[tuple[str, str]]] = {}
+    patients: dict[int, tuple[Values, ...]] = {}
     if PATIENT in table.columns:
         column = _patients(table, matched, problems)
         # One picture filed under two patients ties them together, so copies need not agree.
-        for target, row in _Field(PATIENT, column, table.lines, problems).claims(rows_of, covered):
-            if row != _CONFLICT:
-                issuer, patient = column[row]
-                patients.setdefault(target, set()).add((issuer, patient))
+        for target, row in _Field(PATIENT, column, table.lines, problems).claims(matches):
+            if row != _CONFLICT and column[row] not in (named := patients.get(target, ())):
+                patients[target] = (*named, column[row])
 
     labels = columns.get(LABEL)
     report = LabelReport(
@@ -56,26 +58,24 @@ def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
         key_column=table.key_column,
         columns=table.columns,
     )
-    disputes = {cell: rivals for cell, rivals in disputes.items() if len(rivals) > 1}
-    return Labelling(values=values, patients=patients, disputes=disputes, report=report)
+    level = first.level if isinstance(first := matches.scopes[0], Target) else "image"
+    return Labelling(level=level, fields=fields, patients=patients, disputes=disputes, report=report)
 
 
-def _group_rows(
-    table: LabelTable, matcher: Matcher, problems: list[Problem]
-) -> tuple[list[int], dict[Scope, list[int]]]:
-    """The rows that match, and those that speak of each scope."""
+def _match(table: LabelTable, matcher: Matcher, problems: list[Problem]) -> tuple[list[int], _Matches]:
     matched: list[int] = []
-    rows_of: dict[Scope, list[int]] = {}
+    rows: list[int] = []
+    scopes: list[Scope] = []
     for row, found in enumerate(_match_rows(table, matcher)):
         if isinstance(found, Miss):
             problems.append(Problem(table.lines[row], *found))
             continue
         matched.append(row)
-        for scope in found:
-            rows_of.setdefault(scope, []).append(row)
+        rows += [row] * len(found)
+        scopes += found
     if not matched:
         raise TableError(_why_nothing_matched(table, problems))
-    return matched, rows_of
+    return matched, _Matches(rows, scopes, sorted(matcher.places(dict.fromkeys(scopes)), key=itemgetter(0)))
 
 
 def _match_rows(table: LabelTable, matcher: Matcher) -> Iterator[list[Scope] | Miss]:
@@ -122,8 +122,7 @@ def _why_nothing_matched(table: LabelTable, problems: list[Problem]) -> str:
 
 def _in_common_spelling(labels: list[Values], catalogue: Catalogue) -> list[Values]:
     used = Counter(finding for findings in labels for finding in findings)
-    spelling = common_spellings(used, catalogue.findings())
-    respelled = {findings: tuple(sorted({spelling[name] for name in findings})) for findings in set(labels)}
+    respelled = in_common_spelling(set(labels), used, catalogue.findings())
     return [respelled[findings] for findings in labels]
 
 
@@ -131,40 +130,50 @@ def _patients(table: LabelTable, matched: list[int], problems: list[Problem]) ->
     """Rounded ids are left out, since they would make many patients one."""
     damage = DamageCheck(table.patients, NOUNS["patient"])
     column: list[Values] = [()] * len(table.lines)
+    pairs: dict[Values, Values] = {}
     for row in matched:
         if cause := damage.lost_digits(patient := table.patients[row]):
             problems.append(Problem(table.lines[row], "damaged", cause))
         elif patient:
-            column[row] = (str(table.issuers[row]), str(patient))
+            pair = str(table.issuers[row]), str(patient)
+            column[row] = pairs.setdefault(pair, pair)
     return column
 
 
 class _Field:
     """Settles one field. A value is known by the number of a row that gives it, or is in conflict."""
 
-    def __init__(self, name: str, column: list[Values], lines: list[int], problems: list[Problem]) -> None:
+    def __init__(
+        self, name: str, column: list[Values], lines: Sequence[int], problems: list[Problem]
+    ) -> None:
         self._name = name
         self._column = column
         self._lines = lines
         self._problems = problems
         self._reported: set[int] = set()
 
-    def claims(
-        self, rows_of: dict[Scope, list[int]], covered: list[tuple[Target, list[Scope]]]
-    ) -> Iterator[tuple[Target, int]]:
+    def claims(self, matches: _Matches) -> Iterator[tuple[int, int]]:
         """For each place that a target has, the word of the most specific scope that is not blank."""
-        said = ((scope, row) for scope, rows in rows_of.items() for row in rows if self._column[row])
-        settled = self._settle(said, "the same key")
-        for target, scopes in covered:
-            for scope in scopes:
-                if scope in settled:
-                    yield target, settled[scope]
+        said = zip(matches.scopes, matches.rows, strict=True)
+        settled = self._settle((claim for claim in said if self._column[claim[1]]), "the same key")
+        for place in matches.places:
+            for scope in place[1:]:
+                if (row := settled.get(scope)) is not None:
+                    yield place[0], row
                     break
 
-    def agreed(self, claims: Iterable[tuple[Target, int]]) -> Iterator[tuple[Target, int]]:
-        """The targets whose identical files, at several paths, were all given the same value."""
-        settled = self._settle(claims, "an identical file")
-        return ((target, row) for target, row in settled.items() if row != _CONFLICT)
+    def settle(self, matches: _Matches) -> tuple[dict[int, Values], dict[int, set[Values]]]:
+        """The value of each target whose identical files, at several paths, agree; and the others' rivals."""
+        agreed: dict[int, Values] = {}
+        rivals: dict[int, set[Values]] = {}
+        for target, group in groupby(self.claims(matches), itemgetter(0)):
+            claims = list(group)
+            row = claims[0][1] if len(claims) == 1 else self._settle(claims, "an identical file")[target]
+            if row != _CONFLICT:
+                agreed[target] = self._column[row]
+            elif len(given := {self._column[row] for _, row in claims if row != _CONFLICT}) > 1:
+                rivals[target] = given
+        return agreed, rivals
 
     def _settle(self, claims: Iterable[tuple[_Subject, int]], subject_noun: str) -> dict[_Subject, int]:
         first_rows: dict[_Subject, int] = {}
@@ -176,7 +185,8 @@ class _Field:
                 disputed[subject] = _CONFLICT
                 self._report(first, row, subject_noun)
                 self._report(row, first, subject_noun)
-        return first_rows | disputed
+        first_rows.update(disputed)
+        return first_rows
 
     def _report(self, row: int, rival: int, subject_noun: str) -> None:
         if row not in self._reported:

@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from medalike.labels.catalogue import Target
+from medalike.labels.catalogue import Level
 
 LABEL = "label"
 NOTES = "notes"
 PATIENT = "patient"
 
+Values = tuple[str, ...]
 ProblemKind = Literal["unmatched", "ambiguous", "conflicting", "damaged", "forgotten"]
 
 
@@ -63,10 +64,13 @@ class LabelReport:
 
 @dataclass(frozen=True, kw_only=True)
 class Labelling:
-    values: dict[tuple[Target, str], tuple[str, ...]]
-    """The values of each (target, field). Only "label" can have several, and none is empty."""
-    patients: dict[Target, set[tuple[str, str]]]
-    """(Issuer, patient id), in clear. The issuer is "" if the table gives none."""
-    disputes: dict[tuple[Target, str], set[tuple[str, ...]]]
-    """What identical files were given for each (target, field) on which they disagree."""
+    """Targets are known by their rows in the archive, and are all of one level."""
+
+    level: Level
+    fields: dict[str, dict[int, Values]]
+    """Each field's values for each target. Only "label" can have several, and none is empty."""
+    patients: dict[int, tuple[Values, ...]]
+    """Pairs of issuer and patient id, in clear. The issuer is "" if the table gives none."""
+    disputes: dict[str, dict[int, set[Values]]]
+    """For each field, what identical files were given where they disagree."""
     report: LabelReport

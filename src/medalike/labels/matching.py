@@ -1,12 +1,12 @@
 """What each kind of key names in the archive, or why it names nothing."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from medalike.labels.catalogue import Catalogue, IdentifierKind, Target
 from medalike.labels.labelling import ProblemKind
 from medalike.labels.paths import PathIndex
-from medalike.labels.pathtext import folders_above
+from medalike.labels.pathtext import folders_above, outermost
 from medalike.labels.table import LabelTable
 
 NOUNS = {
@@ -20,6 +20,8 @@ NOUNS = {
 
 Scope = Target | str | tuple[str, int]
 """What a row speaks of: a target, a file or folder, or one frame of a file."""
+Place = tuple[int, *tuple[Scope, ...]]
+"""A target's row in the archive, then the scopes that cover it, most specific first."""
 
 
 class Miss(NamedTuple):
@@ -32,8 +34,8 @@ class Matcher(Protocol):
 
     def exists(self, key: str) -> bool: ...
 
-    def targets(self, scopes: Mapping[Scope, object]) -> Iterable[tuple[Target, list[Scope]]]:
-        """Each target with the scopes that cover it, most specific first; once for each place it has."""
+    def places(self, scopes: Collection[Scope]) -> Iterable[Place]:
+        """Of everything that the scopes cover. Identical files are one target with several places."""
 
 
 def matcher_for(table: LabelTable, catalogue: Catalogue) -> Matcher:
@@ -72,8 +74,8 @@ class _IdentifierMatcher:
     def exists(self, key: str) -> bool:
         return bool(self._catalogue.find(self._kind, key))
 
-    def targets(self, scopes: Mapping[Scope, object]) -> Iterator[tuple[Target, list[Scope]]]:
-        return ((scope, [scope]) for scope in scopes if isinstance(scope, Target))
+    def places(self, scopes: Collection[Scope]) -> Iterator[Place]:
+        return ((scope.id, scope) for scope in scopes if isinstance(scope, Target))
 
 
 _NO_FILE = Miss("unmatched", "No indexed file has this path: index its folder, or write the path from there.")
@@ -100,23 +102,30 @@ class _PathMatcher:
         if key in self._index.contested:
             return _CONTESTED
         path = found[0]
-        frames = self._index.files.get(path)
+        frames = self._index.stored.frames(path)
         if frames is None:
             return [path] if frame is None else _FOLDER_FRAME
         if not frames:
             return _SKIPPED
         if frame is None:
             return [path]
-        return [(path, frame)] if frame in frames else _NO_FRAME
+        return [(path, frame)] if frame < len(frames) and frames[frame] is not None else _NO_FRAME
 
     def exists(self, key: str) -> bool:
         return bool(self._index.find(key))
 
-    def targets(self, scopes: Mapping[Scope, object]) -> Iterator[tuple[Target, list[Scope]]]:
-        has_folders = any(isinstance(scope, str) and scope.endswith("/") for scope in scopes)
-        for path, frames in self._index.files.items():
-            places = [path, *folders_above(path)] if has_folders else [path]
-            wider: list[Scope] = [place for place in places if place in scopes]
-            for frame, image in frames.items():
-                if covering := [(path, frame), *wider] if (path, frame) in scopes else wider:
-                    yield Target("image", image), covering
+    def places(self, scopes: Collection[Scope]) -> Iterator[Place]:
+        stored = self._index.stored
+        paths = (scope if isinstance(scope, str) else scope[0] for scope in scopes)
+        for path in outermost(paths):
+            if path.endswith("/"):
+                for file, frame, image in stored.images_in(path):
+                    yield (image, *_among(scopes, (file, frame), file, *folders_above(file)))
+            else:
+                for frame, row in enumerate(stored.frames(path) or ()):
+                    if row is not None and (own := _among(scopes, (path, frame), path)):
+                        yield (row, *own)
+
+
+def _among(scopes: Collection[Scope], *candidates: Scope) -> list[Scope]:
+    return [scope for scope in candidates if scope in scopes]

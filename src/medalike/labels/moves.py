@@ -4,13 +4,15 @@ All of a path below a source (or below the table) must agree; what stands before
 Rows are judged together, since D:/test/1.png and D:/train/1.png cannot both be our 1.png.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, lru_cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from medalike.labels.disk import Disk
-from medalike.labels.pathtext import fold_case, folders_above, spellings, split
+from medalike.labels.pathtext import fold_case, folders_above, split
+from medalike.labels.stored import StoredPaths
 
 
 class _Move(NamedTuple):
@@ -25,40 +27,44 @@ class _Move(NamedTuple):
 
 
 def place_strays(
-    strays: Mapping[str, str], stored: Iterable[str], roots: set[str], taken: set[str], disk: Disk
+    strays: Mapping[str, str], stored: StoredPaths, roots: set[str], taken: set[str], disk: Disk
 ) -> tuple[dict[str, list[str]], set[str]]:
     """The stored paths that each stray key may mean, and the keys that have a rival for one of them.
 
     ``strays`` maps keys to their paths; ``taken`` has the stored paths that other rows name directly.
     """
-    below_roots: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for path in stored:
-        above = [folder for folder in folders_above(path) if folder in roots]
-        for root in above:
-            for spelling in spellings(fold_case(path[len(root) :])):
-                below_roots[spelling].append((above[0], path))
-    guesses = {key: _guesses(fold_case(path), below_roots) for key, path in strays.items()}
-    likely = _likely(Counter(move for found in guesses.values() for move, _ in found), disk)
+    below_roots = lru_cache(maxsize=10_000)(partial(stored.below, roots))
+    shared_move = cache(_Move)
+    guesses = [
+        (key, shared_move(*move), found)
+        for key, path in strays.items()
+        for move, found in _guesses(fold_case(path), roots, below_roots)
+    ]
+    likely = _likely(Counter(move for _, move, _ in guesses), disk)
 
-    placed: dict[str, list[str]] = defaultdict(list)
-    claims: dict[str, set[str]] = defaultdict(set)
-    for key, found in guesses.items():
-        for move, path in found:
-            if move in likely and (likely[move] or path not in taken):
-                placed[key].append(path)
-                claims[path].add(fold_case(split(strays[key])[0]))
-    return placed, {key for key, paths in placed.items() if any(len(claims[path]) > 1 for path in paths)}
+    placed: dict[str, list[str]] = {}
+    claimants: dict[str, str] = {}
+    disputed = set()
+    for key, move, path in guesses:
+        if move in likely and (likely[move] or path not in taken):
+            placed.setdefault(key, []).append(path)
+            rival = claimants.setdefault(path, key)
+            if rival != key and fold_case(split(strays[rival])[0]) != fold_case(split(strays[key])[0]):
+                disputed.add(path)
+    return placed, {key for key, paths in placed.items() if not disputed.isdisjoint(paths)}
 
 
-def _guesses(path: str, below_roots: Mapping[str, list[tuple[str, str]]]) -> list[tuple[_Move, str]]:
+def _guesses(
+    path: str, roots: set[str], below_roots: Callable[[str], list[tuple[str, str]]]
+) -> Iterator[tuple[_Move, str]]:
     """The longest fits, each as a move to the stored path's nearest root, so that rivals can be compared."""
     folders = list(folders_above(path))
     for folder in reversed(folders):
-        if found := below_roots.get(path[len(folder) :]):
-            return [
-                (_Move(folders[stored[len(here) : -1].count("/")], here), stored) for here, stored in found
-            ]
-    return []
+        if found := below_roots(path[len(folder) :]):
+            for _, stored in found:
+                here = next(above for above in folders_above(stored) if above in roots)
+                yield _Move(folders[stored[len(here) : -1].count("/")], here), stored
+            return
 
 
 def _likely(rows: Counter[_Move], disk: Disk) -> dict[_Move, int]:

@@ -6,7 +6,7 @@ Tables hold paths from any system, and millions of `Path` objects would take mos
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -32,7 +32,8 @@ def from_cell(cell: str) -> str:
         return path
     elif path.startswith("~/"):
         path = slashed(Path.home()) + path[1:]
-    return joined("", path)
+    path = joined("", path)
+    return cell if path == cell else path  # A million paths are held once, not twice.
 
 
 def joined(folder: str, path: str) -> str:
@@ -66,6 +67,18 @@ def fold_case(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold()
 
 
+def without_extension(path: str) -> str:
+    return _EXTENSION.sub("", path)
+
+
 def spellings(stored: str) -> set[str]:
     """How a table may write a stored path: a folder without its slash, a file without its extension."""
-    return {stored, stored[:-1] if stored.endswith("/") else _EXTENSION.sub("", stored)}
+    return {stored, stored[:-1] if stored.endswith("/") else without_extension(stored)}
+
+
+def outermost(paths: Iterable[str]) -> Iterator[str]:
+    """Those that lie in none of the others, once each and in order."""
+    last = None
+    for path in sorted(paths):
+        if last is None or not (path.startswith(last) if last.endswith("/") else path == last):
+            yield (last := path)

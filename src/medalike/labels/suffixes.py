@@ -13,7 +13,7 @@ class SuffixTree:
     def __init__(self, paths: Iterable[str] = (), depth: int = 0) -> None:
         self._paths = list(paths)
         self._depth = depth
-        self._branches: dict[str, SuffixTree] | None = None
+        self._branches: dict[str, SuffixTree | str] | None = None
 
     def ending_with(self, suffix: str) -> list[str]:
         """An absolute suffix is a whole path, since its empty first name matches only the root."""
@@ -36,10 +36,14 @@ class SuffixTree:
             self._branches = {}
             for path in self._paths:
                 for spelling in self._names(path):
-                    if spelling not in self._branches:
-                        self._branches[spelling] = SuffixTree(depth=self._depth + 1)
-                    self._branches[spelling]._paths.append(path)
-        return self._branches.get(name)
+                    # Most branches hold one path, and a tree for each would triple the memory.
+                    branch = self._branches.setdefault(spelling, path)
+                    if isinstance(branch, SuffixTree):
+                        branch._paths.append(path)
+                    elif branch != path:
+                        self._branches[spelling] = SuffixTree([branch, path], self._depth + 1)
+        found = self._branches.get(name)
+        return SuffixTree([found], self._depth + 1) if isinstance(found, str) else found
 
     def _names(self, path: str) -> set[str]:
         names = path.removesuffix("/").rsplit("/", self._depth + 1)

@@ -1,6 +1,7 @@
 """Reads a label table into clean rows, making every refusal that needs no archive."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +12,10 @@ from medalike.errors import TableError
 from medalike.labels.catalogue import KeyKind
 from medalike.labels.columns import Layout, header_score, lay_out
 from medalike.labels.findings import is_blank, read_synonyms, split_findings
-from medalike.labels.labelling import LABEL, NOTES, PATIENT
+from medalike.labels.labelling import LABEL, NOTES, PATIENT, Values
 from medalike.labels.options import TableOptions
 from medalike.labels.quantities import standard_forms
 from medalike.labels.sheets import Line, NumberCell, TextCell, open_sheet
-
-Values = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -91,6 +90,8 @@ def _read_columns(
     """Only the columns in use are held, so other identifiers go no further than this."""
     used = {layout.key, layout.frame, layout.issuer, *layout.fields.values()}
     columns: dict[int, list[str]] = {position: [] for position in used if position is not None}
+    # Most cells repeat an earlier one, and are held once. Equal text of another type is another cell.
+    seen: dict[type, dict[str, str]] = defaultdict(dict)
     lines = []
     width = len(headings)
     for line, cells in rows:
@@ -104,7 +105,8 @@ def _read_columns(
         cells.extend([""] * (width - len(cells)))
         lines.append(line)
         for position, column in columns.items():
-            column.append(cells[position])
+            cell = cells[position]
+            column.append(seen[type(cell)].setdefault(cell, cell))
     return lines, columns
 
 

@@ -1,112 +1,37 @@
-"""Tells label tables what the archive holds, and stores what they say."""
+"""Stores what label tables say, a batch of targets at a time."""
 
-import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain, groupby
 
-from medalike.labels import IdentifierKind, Labelling, Level, Match, Target
+from medalike.labels import Labelling, Level
 from medalike.labels.findings import common_spellings, is_blank, tidy
-from medalike.store import changes, identities, scans
+from medalike.labels.labelling import LABEL, NOTES, Values
+from medalike.store import changes, identities
+from medalike.store.catalogue import StoredCatalogue
 from medalike.store.database import Database
 from medalike.store.succession import CARRIED
 
-_FINDERS: dict[IdentifierKind, tuple[Level, str]] = {
-    "id": ("image", "SELECT image, patient FROM images JOIN lineage ON image = id WHERE public_id = ?"),
-    "series": (
-        "series",
-        "SELECT series.id, patient FROM series JOIN studies ON studies.id = study WHERE series.uid = ?",
-    ),
-    "study": ("study", "SELECT id, patient FROM studies WHERE uid = ?"),
-    "accession": ("study", "SELECT id, patient FROM studies WHERE accession = ?"),
-    "patient": (
-        "patient",
-        "SELECT id, id FROM patients WHERE key = ? "
-        "AND (EXISTS (SELECT 1 FROM studies WHERE patient = patients.id) "
-        "OR EXISTS (SELECT 1 FROM stated_patients WHERE patient = patients.id))",
-    ),
-}
+BATCH = 2000
 
-
-class StoredCatalogue:
-    """The archive, as `medalike.labels` asks about it."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def sources(self) -> list[str]:
-        return scans.sources(self._database)
-
-    def located_images(self) -> Iterator[tuple[str, int, int]]:
-        rows = self._database.execute("SELECT path, frame, id FROM locations JOIN images USING (file)")
-        return ((os.fsdecode(path), frame, image) for path, frame, image in rows)
-
-    def skipped_paths(self) -> Iterator[str]:
-        return map(os.fsdecode, self._database.column("SELECT path FROM locations WHERE file IS NULL"))
-
-    def find(self, kind: IdentifierKind, text: str) -> list[Match]:
-        level, query = _FINDERS[kind]
-        key = identities.hashed(self._database, kind, text) if kind in ("patient", "accession") else text
-        return [Match(Target(level, row), owner) for row, owner in self._database.execute(query, key) if text]
-
-    def findings(self) -> list[str]:
-        return self._database.column("SELECT DISTINCT value FROM labels WHERE field = 'label'")
+_Fields = Mapping[str, Mapping[int, Values]]
 
 
 def store_labelling(database: Database, labelling: Labelling, origin: str) -> None:
     """Replaces the fields that the labelling sets, and leaves all others."""
-    changed = _drop_carried(database, labelling)
-    changed |= {
-        key[0] for key, values in labelling.values.items() if _set_field(database, *key, values, origin)
-    }
-    retied = [
-        target for target, named in labelling.patients.items() if _state_patients(database, target, named)
-    ]
-    _record_disputes(database, labelling)
-    changes.record(database, _images_of(database, changed), labels_only=True)
-    changes.record(database, _images_of(database, retied))
-
-
-def _images_of(database: Database, targets: Iterable[Target]) -> Iterator[int]:
-    for level, row in targets:
-        view = "owners" if level == "patient" else "lineage"
-        yield from (
-            [row] if level == "image" else database.column(f"SELECT image FROM {view} WHERE {level} = ?", row)
-        )
-
-
-def _drop_carried(database: Database, labelling: Labelling) -> set[Target]:
-    """An image's own label would otherwise hide a correction to its series, study or patient."""
-    carried = database.execute(
-        "SELECT labels.rowid, target, field, series, study, owners.patient FROM labels "
-        "CROSS JOIN lineage ON level = 'image' AND target = lineage.image "
-        f"LEFT JOIN owners ON owners.image = lineage.image WHERE origin = '{CARRIED}'"
-    )
-    levels: tuple[Level, ...] = ("series", "study", "patient")
-    outdated = {
-        row: Target("image", image)
-        for row, image, field, *above in carried
-        if any((target, field) in labelling.values for target in map(Target, levels, above))
-    }
-    database.execute_many("DELETE FROM labels WHERE rowid = ?", zip(outdated))
-    return set(outdated.values())
-
-
-def _record_disputes(database: Database, labelling: Labelling) -> None:
-    """Kept for `audit` until a later labelling speaks of the same field."""
-    cells = (*labelling.values, *labelling.disputes)
-    database.execute_many(
-        "DELETE FROM disputes WHERE image = ? AND field = ?",
-        ((target.id, field) for target, field in cells if target.level == "image"),
-    )
-    database.execute_many(
-        "INSERT OR IGNORE INTO disputes VALUES (?, ?, ?)",
-        (
-            (target.id, field, "; ".join(values))
-            for (target, field), rivals in labelling.disputes.items()
-            for values in rivals
-            if target.level == "image" and field != "notes"
-        ),
-    )
+    level, fields = labelling.level, labelling.fields
+    relabelled: list[int] = []
+    retied: list[int] = []
+    for batch in _batches(labelling):
+        relabelled += _images_of(database, level, _set_fields(database, level, batch, fields, origin))
+        retied += _state_patients(database, level, batch, labelling.patients)
+        if level == "image":
+            _record_disputes(database, batch, labelling)
+        else:
+            relabelled += _drop_carried(database, level, batch, fields)
+    changes.record(database, relabelled, labels_only=True)
+    changes.record(database, retied)
 
 
 def set_image_labels(database: Database, image: int, labels: Sequence[str], origin: str) -> None:
@@ -114,36 +39,124 @@ def set_image_labels(database: Database, image: int, labels: Sequence[str], orig
     given = [label for label in map(tidy, labels) if not is_blank(label)]
     spelt = common_spellings(Counter(given), StoredCatalogue(database).findings())
     database.execute("DELETE FROM disputes WHERE image = ? AND field = 'label'", image)
-    if _set_field(database, Target("image", image), "label", tuple(spelt[each] for each in given), origin):
-        changes.record(database, [image], labels_only=True)
+    fields = {LABEL: {image: tuple(spelt[each] for each in given)}}
+    changes.record(database, _set_fields(database, "image", [image], fields, origin), labels_only=True)
 
 
-def _set_field(database: Database, target: Target, field: str, values: tuple[str, ...], origin: str) -> bool:
-    cell = "labels WHERE level = ? AND target = ? AND field = ?"
-    if set(database.column(f"SELECT value FROM {cell}", *target, field)) == set(values):
-        return False
-    database.execute(f"DELETE FROM {cell}", *target, field)
-    rows = [(*target, field, value, origin) for value in values]
-    database.execute_many("INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?, ?)", rows)
-    return True
+def _batches(labelling: Labelling) -> Iterator[list[int]]:
+    """All targets, in the order in which the archive keeps them."""
+    mentions = chain(*labelling.fields.values(), *labelling.disputes.values(), labelling.patients)
+    targets = sorted(set(mentions))
+    return (targets[first : first + BATCH] for first in range(0, len(targets), BATCH))
 
 
-def _state_patients(database: Database, target: Target, named: set[tuple[str, str]]) -> bool:
-    named = {(issuer, patient) for issuer, patient in named if not identities.names_nobody(patient)}
-    images = database.execute(
-        f"SELECT image, key FROM lineage LEFT JOIN patients ON id = patient WHERE {target.level} = ?",
-        target.id,
-    ).fetchall()
-    changed = False
-    for image, header_key in images if named else []:
+def _among(targets: list[int]) -> str:
+    """Spelt out, since SQLite would work out the whole of a view before it applied a subquery."""
+    return f"IN ({', '.join('?' * len(targets))})"
+
+
+def _view(level: Level) -> str:
+    return "owners" if level == "patient" else "lineage"
+
+
+def _images_of(database: Database, level: Level, targets: list[int]) -> list[int]:
+    if level == "image" or not targets:
+        return targets
+    return database.column(f"SELECT image FROM {_view(level)} WHERE {level} {_among(targets)}", *targets)
+
+
+def _set_fields(
+    database: Database, level: Level, batch: list[int], fields: _Fields, origin: str
+) -> list[int]:
+    """Returns the targets that changed."""
+    stored: dict[tuple[int, str], set[str]] = defaultdict(set)
+    query = f"SELECT target, field, value FROM labels WHERE level = ? AND target {_among(batch)}"
+    for target, field, value in database.execute(query, level, *batch):
+        stored[target, field].add(value)
+    changed = [
+        (target, field, values)
+        for target in batch
+        for field, given in fields.items()
+        if (values := given.get(target)) is not None and set(values) != stored.get((target, field), set())
+    ]
+    database.execute_many(
+        f"DELETE FROM labels WHERE level = '{level}' AND target = ? AND field = ?",
+        [(target, field) for target, field, _ in changed if (target, field) in stored],
+    )
+    database.execute_many(
+        f"INSERT OR IGNORE INTO labels VALUES ('{level}', ?, ?, ?, ?)",
+        [(target, field, value, origin) for target, field, values in changed for value in values],
+    )
+    return list({target for target, _, _ in changed})
+
+
+def _drop_carried(database: Database, level: Level, batch: list[int], fields: _Fields) -> list[int]:
+    """An image's own label would otherwise hide a correction to its series, study or patient."""
+    carried = database.execute(
+        f"SELECT labels.rowid, image, field, {level} FROM {_view(level)} "
+        "CROSS JOIN labels ON level = 'image' AND target = image "
+        f"WHERE origin = '{CARRIED}' AND {level} {_among(batch)}",
+        *batch,
+    )
+    outdated = {row: image for row, image, field, target in carried if target in fields.get(field, ())}
+    database.execute_many("DELETE FROM labels WHERE rowid = ?", zip(outdated))
+    return list(outdated.values())
+
+
+def _record_disputes(database: Database, images: list[int], labelling: Labelling) -> None:
+    """Kept for `audit` until a later labelling speaks of the same field."""
+    fields, disputes = labelling.fields, labelling.disputes
+    earlier = database.execute(f"SELECT image, field FROM disputes WHERE image {_among(images)}", *images)
+    database.execute_many(
+        "DELETE FROM disputes WHERE image = ? AND field = ?",
+        [
+            (image, field)
+            for image, field in earlier
+            if image in fields.get(field, ()) or image in disputes.get(field, ())
+        ],
+    )
+    database.execute_many(
+        "INSERT OR IGNORE INTO disputes VALUES (?, ?, ?)",
+        (
+            (image, field, "; ".join(values))
+            for field, rivals in disputes.items()
+            if rivals and field != NOTES
+            for image in images
+            for values in rivals.get(image, ())
+        ),
+    )
+
+
+def _state_patients(
+    database: Database, level: Level, batch: list[int], patients: Mapping[int, tuple[Values, ...]]
+) -> list[int]:
+    """Returns the images whose stated patients changed."""
+    names_nobody = cache(identities.names_nobody)
+    targets = [each for each in batch if not all(names_nobody(pair[1]) for pair in patients.get(each, ()))]
+
+    @cache
+    def rows_of(named: tuple[Values, ...], header_key: bytes | None) -> set[int | None]:
         # A table that repeats the header's id without its issuer names the same person, not a second one.
-        patients = {
+        return {
             identities.patient_row(database, issuer, patient)
             for issuer, patient in named
-            if issuer or identities.hashed(database, "patient", patient) != header_key
-        }
-        if patients != set(database.column("SELECT patient FROM stated_patients WHERE image = ?", image)):
-            database.execute("DELETE FROM stated_patients WHERE image = ?", image)
-            database.execute_many("INSERT INTO stated_patients VALUES (?, ?)", [(image, p) for p in patients])
-            changed = True
-    return changed
+            if issuer or not header_key or identities.hashed(database, "patient", patient) != header_key
+        } - {None}
+
+    found = database.execute(
+        f"SELECT lineage.image, lineage.{level}, key, stated.patient FROM lineage "
+        "LEFT JOIN patients ON id = lineage.patient "
+        "LEFT JOIN stated_patients stated ON stated.image = lineage.image "
+        f"WHERE lineage.{level} {_among(targets)} ORDER BY lineage.image",
+        *targets,
+    ).fetchall()
+    changed = {}
+    for (image, target, header_key), group in groupby(found, lambda row: row[:3]):
+        if (rows := rows_of(patients[target], header_key)) != {row[3] for row in group} - {None}:
+            changed[image] = rows
+    database.execute_many("DELETE FROM stated_patients WHERE image = ?", zip(changed))
+    database.execute_many(
+        "INSERT INTO stated_patients VALUES (?, ?)",
+        [(image, row) for image in changed for row in changed[image]],
+    )
+    return list(changed)

@@ -13,3 +13,5 @@ ALTER TABLE spaces DROP COLUMN revision;
 
 CREATE INDEX locations_skipped ON locations (path) WHERE skipped IS NOT NULL;
 CREATE INDEX labels_carried ON labels (target) WHERE origin = 'carried';
+-- With = in place of IS, SQLite would prepare again, at each run, every statement that has `field = ?`.
+CREATE INDEX labels_findings ON labels (value) WHERE field IS 'label';

@@ -1,0 +1,165 @@
+"""Labelling does work in step with the table and not with the archive, and records what it changes."""
+
+import os
+from contextlib import closing
+
+import pytest
+from archives import write_table
+
+from medalike.labels import TableOptions, from_folders, join, read_table
+from medalike.store import Database, changes, identities, labelling
+from medalike.store.catalogue import StoredCatalogue
+
+A_FOLDER = 10
+
+
+def filled(folder, paths):
+    """Each ten images are one patient's series. Every image has a label, and a carried age."""
+    database = Database(folder / "archive", create=True)
+    with database.writing():
+        database.execute("INSERT INTO sources VALUES (?)", os.fsencode(folder / "scans"))
+        for image, path in enumerate(paths):
+            series = image // A_FOLDER
+            if image % A_FOLDER == 0:
+                patient = identities.patient_row(database, "", f"P{series}")
+                database.execute("INSERT INTO studies VALUES (?1, ?2, '1.' || ?1, NULL, '')", series, patient)
+                database.execute("INSERT INTO series VALUES (?1, ?1, '2.' || ?1, '', '', '')", series)
+            database.execute("INSERT INTO files VALUES (?1, ?1, ?2, 1, NULL, 0)", image, series)
+            database.execute("INSERT INTO images VALUES (?1, 'i' || ?1, ?1, 0, 1, 1, NULL, ?1, 0, 0)", image)
+            place = os.fsencode(folder / "scans" / path)
+            database.execute("INSERT INTO locations VALUES (?, 1, 1, ?, NULL)", place, image)
+            database.execute(
+                "INSERT INTO labels VALUES ('image', ?1, 'label', ?2, ''), "
+                "('image', ?1, 'age', '1', 'carried')",
+                *(image, f"finding {image % 3}"),
+            )
+    return closing(database)
+
+
+def numbered(count):
+    return [f"case{image // A_FOLDER:04}/{image % A_FOLDER}.jpg" for image in range(count)]
+
+
+def apply(database, *rows, keep=()):
+    table = read_table(write_table(database.folder.parent / "t.csv", *rows), TableOptions(keep=keep))
+    with database.writing():
+        joined = join(table, StoredCatalogue(database))
+        labelling.store_labelling(database, joined, "table")
+    return joined.report
+
+
+def own(database, label):
+    return database.column("SELECT target FROM labels WHERE value = ? ORDER BY target", label)
+
+
+@pytest.fixture(scope="module")
+def small_and_large(tmp_path_factory):
+    with (
+        filled(tmp_path_factory.mktemp("a"), numbered(200)) as small,
+        filled(tmp_path_factory.mktemp("b"), numbered(10_000)) as large,
+    ):
+        yield small, large
+
+
+def steps(database, work):
+    """Of SQLite's virtual machine. The work is undone afterwards."""
+    counted = []
+    with database.writing():
+        connection = database.execute("SELECT 1").connection
+        connection.set_progress_handler(lambda: counted.append(1), 1)
+        work(database)
+        connection.set_progress_handler(None, 1)
+        assert own(database, "new")
+        connection.rollback()
+    return len(counted)
+
+
+@pytest.mark.parametrize(
+    ("heading", "keys"),
+    [
+        ("path", ["{scans}/case0007/3.jpg"]),
+        ("path", ["scans/case0007/3.jpg"]),
+        ("path", ["case0007/3.jpg"]),
+        ("path", ["CASE0007\\3"]),
+        ("path", ["case0007"]),
+        ("path", ["D:\\export\\case0007\\3.jpg"]),
+        ("path", ["case0007/3.jpg", "{scans}/case0007/absent.jpg"]),
+        ("id", ["i73", "absent"]),
+        ("series", ["2.7"]),
+        ("study", ["1.7"]),
+        ("patient", ["P7"]),
+    ],
+)
+def test_a_small_table_does_not_walk_the_archive(small_and_large, heading, keys):
+    def work(database):
+        rows = [(key.format(scans=database.folder.parent / "scans"), "new", "Q", "5") for key in keys]
+        apply(database, (heading, "label", "mrn", "age"), *rows, keep=["age"])
+
+    small, large = (steps(database, work) for database in small_and_large)
+    assert large < 1.5 * small
+
+
+def test_nor_does_one_edit_or_one_folder(small_and_large):
+    def edit(database):
+        labelling.set_image_labels(database, 73, ["new"], "page")
+
+    def by_folders(database):
+        scans = database.folder.parent / "scans"
+        database.execute(
+            "INSERT INTO locations VALUES (?, 1, 1, 73, NULL)", os.fsencode(scans / "more/new/1")
+        )
+        labelling.store_labelling(
+            database, from_folders(StoredCatalogue(database), [scans / "more"]), "folders"
+        )
+
+    for work in edit, by_folders:
+        small, large = (steps(database, work) for database in small_and_large)
+        assert large < 1.5 * small
+
+
+def test_every_batch_is_stored_and_only_changes_are_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr(labelling, "BATCH", 7)
+    paths = numbered(30)
+    with filled(tmp_path, paths) as database:
+
+        def changed_by(*rows):
+            """The spans whose labels or patients changed, and those whose patients did."""
+            before = database.revision
+            apply(database, *rows)
+            return [changes.since(database, before, with_labels=each) for each in (True, False)]
+
+        rows = [
+            ("path", "label", "mrn"),
+            *((path, "new", "Q" if n >= 25 else "") for n, path in enumerate(paths)),
+        ]
+        assert changed_by(*rows) == [[(0, 29)], [(25, 29)]]
+        assert own(database, "new") == list(range(30))
+        assert changed_by(*rows) == [None, None]
+        assert changed_by(*rows[:3], (paths[8], "other", ""), (paths[26], "new", "R")) == [
+            [(8, 8), (26, 26)],
+            [(26, 26)],
+        ]
+        assert changed_by(("patient", "label"), ("R", "mass"), ("P1", "mass")) == [[(10, 19), (26, 26)], []]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such names")
+def test_names_with_backslashes_or_bytes_that_are_not_text_are_found(tmp_path):
+    with filled(
+        tmp_path, ["zip\\one\\1.png", "zip\\two\\2.png", "\udcc3\udcc3.png", "é.png", "\udcff.png"]
+    ) as database:
+        apply(
+            database,
+            ("path", "label"),
+            ("zip/one/1.png", "a"),
+            ("zip/two", "b"),
+            (f"{tmp_path}/scans/É", "c"),
+        )
+        assert [own(database, label) for label in "abc"] == [[0], [1], [3]]
+
+
+def test_findings_are_the_same_without_their_index(tmp_path):
+    with filled(tmp_path, numbered(10)) as database:
+        expected = ["finding 0", "finding 1", "finding 2"]
+        assert StoredCatalogue(database).findings() == expected
+        database.execute("DROP INDEX labels_findings")
+        assert sorted(StoredCatalogue(database).findings()) == expected
