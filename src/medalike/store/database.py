@@ -6,7 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -176,7 +176,7 @@ class Database:
             self._check_format(connection)
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
-            connection.executescript((_SQL / "views.sql").read_text())
+            connection.executescript(_views())
             self._local.connection = connection
         return connection
 
@@ -211,6 +211,14 @@ class Database:
             finally:
                 connection.close()
             unfinished.replace(self._file)
+
+
+@cache
+def _views() -> str:
+    claims = (_SQL / "claims.sql").read_text()
+    # SQLite keeps the order of a cross join.
+    kinds = claims.format(name="claims", join="CROSS JOIN"), claims.format(name="all_claims", join="JOIN")
+    return "".join([(_SQL / "views.sql").read_text(), *kinds])
 
 
 def _upgrade(connection: sqlite3.Connection) -> None:

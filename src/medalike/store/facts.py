@@ -26,9 +26,8 @@ _Subject = TypeVar("_Subject")
 
 def values_of(database: Database, field: str, span: Span | None = None) -> Iterator[tuple[int, str]]:
     """Each image, or each in `span`, with each value that it has for this field."""
-    # The plus keeps SQLite from walking all of the field's labels to find a few images'.
-    condition = "+field = ? AND image BETWEEN ? AND ?" if span else "field = ?"
-    query = f"SELECT image, distance, value FROM claims WHERE {condition} ORDER BY image, distance"
+    rows = "claims WHERE field = ? AND image BETWEEN ? AND ?" if span else "all_claims WHERE field = ?"
+    query = f"SELECT image, distance, value FROM {rows} ORDER BY image, distance"
     return nearest(database.execute(query, field, *span or ()))
 
 
