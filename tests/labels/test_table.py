@@ -130,6 +130,13 @@ def test_a_table_past_a_limit_is_refused(tmp_path, files, monkeypatch, limit):
         joined(tmp_path, "path,label\na.png,x\nb.png,y\n", files)
 
 
+def test_too_many_lines_are_refused_before_any_row_is_read(tmp_path, files, monkeypatch):
+    monkeypatch.setattr(sheets, "MAX_LINES", 3)
+    assert joined(tmp_path, "path,label\na.png,x\nb.png,y\n", files).report.matched == 2
+    with pytest.raises(TableError, match="split it"):
+        joined(tmp_path, "path,label\na.png,one,too many\nb.png,y\nc.png,z\n", files)
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_must_be_named(tmp_path, files, encoding):
     path = tmp_path / "t.csv"

@@ -74,10 +74,14 @@ def _check_size(path: Path, size: int) -> None:
         )
 
 
+def _too_long(path: Path) -> TableError:
+    return TableError(f"{path.name} has more than {MAX_LINES:,} lines: split it into smaller tables.")
+
+
 def _filled(path: Path, lines: Iterable[Line]) -> Iterator[Line]:
     for number, cells in lines:
         if number > MAX_LINES:
-            raise TableError(f"{path.name} has more than {MAX_LINES:,} lines: split it into smaller tables.")
+            raise _too_long(path)
         if any(cells):
             yield number, cells
 
@@ -97,6 +101,11 @@ def _text(path: Path, score: HeaderScore, encoding: str) -> Iterator[Sheet]:
             head = list(islice(file, HEADER_SEARCH_LINES))
             if any("\0" in line for line in head):
                 raise undecodable
+            if path.stat().st_size > MAX_LINES:
+                # Counting lines is far quicker than reading their cells, and holds none of them.
+                with path.open(encoding=encoding) as again:
+                    if any(islice(again, MAX_LINES, None)):
+                        raise _too_long(path)
             start, delimiter = _find_header(head, score)
             lines = () if start is None else _records(path, chain(head[start:], file), delimiter, start + 1)
             yield Sheet(_filled(path, lines), delimiter)
