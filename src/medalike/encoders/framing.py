@@ -13,10 +13,12 @@ _SMALLEST_SIDE = 16
 
 def content_box(picture: Picture) -> Box:
     """The picture less its black borders. A few bright pixels, such as a caption's, do not count."""
-    lit = np.asarray(Image.fromarray(picture).convert("L")) > _DARK
+    grey = picture if picture.ndim == 2 else np.asarray(Image.fromarray(picture).convert("L"))
+    lit = (grey > _DARK).view(np.uint8)
     height, width = lit.shape
-    rows = np.flatnonzero(np.count_nonzero(lit, axis=1) > _LIT_SHARE * width)
-    columns = np.flatnonzero(np.count_nonzero(lit, axis=0) > _LIT_SHARE * height)
+    counts = np.min_scalar_type(max(height, width))  # narrow sums are several times quicker
+    rows = np.flatnonzero(lit.sum(axis=1, dtype=counts) > _LIT_SHARE * width)
+    columns = np.flatnonzero(lit.sum(axis=0, dtype=counts) > _LIT_SHARE * height)
     if min(len(rows), len(columns)) < _SMALLEST_SIDE:
         return Box(0, 0, width, height)
     x, y = int(columns[0]), int(rows[0])

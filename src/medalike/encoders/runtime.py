@@ -4,9 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+# On a CPU, the fused sum and layer norm takes seven times as long as the two do apart.
+_SLOWER_FUSED = ["SkipLayerNormFusion"]
 
-def open_session(graph: Path | bytes) -> Any:
-    """A single-threaded session: pictures run side by side, which is faster than sharing one out."""
+
+def open_session(graph: Path | bytes, *, profile: Path | None = None) -> Any:
+    """A single-threaded session: pictures run side by side, which is faster than sharing one out.
+
+    With `profile`, it records each operator's time in a file whose name starts so.
+    """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the library loads
     import onnxruntime
 
@@ -14,4 +20,8 @@ def open_session(graph: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # failures are raised; there is no need to print them too
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    return onnxruntime.InferenceSession(
+        graph, options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
+    )

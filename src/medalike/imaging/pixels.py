@@ -82,7 +82,9 @@ def has_few_levels(pixels: Pixels) -> bool:
 
 
 def _one_channel(pixels: Pixels) -> Pixels:
-    if pixels.ndim == 2:
-        return np.nan_to_num(pixels) if pixels.dtype.kind == "f" else pixels
-    summed: Pixels = pixels[..., 0].astype(np.uint16) + pixels[..., 1] + pixels[..., 2]
-    return summed
+    if pixels.ndim == 3:
+        summed: Pixels = pixels[..., 0].astype(np.uint16) + pixels[..., 1] + pixels[..., 2]
+        return summed
+    if pixels.itemsize == 1:
+        return pixels.astype(np.int16)  # NumPy's vectorised sort does not take bytes
+    return np.nan_to_num(pixels) if pixels.dtype.kind == "f" else pixels

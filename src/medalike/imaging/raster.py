@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from importlib import import_module
 from typing import BinaryIO
 
@@ -43,7 +44,6 @@ class RasterReader:
         self._format = format_name
         # Left to itself, Pillow would load the plug-ins of other formats too.
         import_module(f"PIL.{format_name.title()}ImagePlugin")
-        self._image = self._open()
         check_size(self._image.height, self._image.width)
         self.header = Header()
         # The further pictures of a JPEG or a PNG are previews, depth maps and animation.
@@ -81,6 +81,10 @@ class RasterReader:
             if self.frame_count == 1 or not image.tile:
                 self._forget_pixels(number)
 
+    @cached_property
+    def _image(self) -> ImageFile.ImageFile:
+        return self._open()
+
     def _open(self) -> ImageFile.ImageFile:
         try:
             image = Image.open(self._file, formats=[self._format])
@@ -97,7 +101,7 @@ class RasterReader:
     def _forget_pixels(self, number: int) -> None:
         """Free Pillow's copy, and let the same frame be decoded afresh."""
         if self.frame_count == 1:
-            self._image = self._open()
+            del self._image
         else:
             self._image.seek(number - 1 if number else 1)
 
