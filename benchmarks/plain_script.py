@@ -5,19 +5,26 @@ cosine search with FAISS. It runs in an environment of its own, made from peer-r
 
     plain_script.py time FILE...    images a second, without start-up, as JSON
     plain_script.py score [SET...]  P@10 averaged over classes; folds 0 and 1 query the others
+
+PyTorch's matrix library is slow on AMD processors, so `time` also runs the same float32 model exported to
+ONNX Runtime, which is the stricter peer there.
 """
 
 import argparse
+import io
 import json
+import os
 import time
 from collections import defaultdict
 from statistics import mean
 
 import faiss
 import numpy as np
+import pydicom
 import torch
 from diagnosis_sets import NAMES, rows_of
 from PIL import Image
+from pydicom.pixels import apply_modality_lut, apply_voi_lut
 from transformers import AutoModel
 
 MODEL = "facebook/dinov2-small"
@@ -27,13 +34,41 @@ FEWEST_QUERIES = 5
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
+def read_dicom(path):
+    dataset = pydicom.dcmread(path)
+    values = apply_voi_lut(apply_modality_lut(dataset.pixel_array, dataset), dataset)
+    greys = ((values - values.min()) * (255 / max(np.ptp(values), 1))).astype(np.uint8)
+    return Image.fromarray(255 - greys if dataset.PhotometricInterpretation == "MONOCHROME1" else greys)
+
+
 def preprocess(path):
     """The model's published preprocessing, without the need for torchvision."""
-    image = Image.open(path).convert("RGB")
+    image = (read_dicom(path) if str(path).endswith(".dcm") else Image.open(path)).convert("RGB")
     width, height = (256 * side // min(image.size) for side in image.size)
     left, top = (width - 224) // 2, (height - 224) // 2
     image = image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + 224, top + 224))
     return ((np.asarray(image, np.float32) / 255 - MEAN) / STD).transpose(2, 0, 1)
+
+
+class ClassToken(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = AutoModel.from_pretrained(MODEL, dtype=torch.float32)
+
+    def forward(self, pixels):
+        return torch.nn.functional.normalize(self.model(pixels).last_hidden_state[:, 0])
+
+
+def on_onnx_runtime(model):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the library loads
+    import onnxruntime
+
+    graph, example = io.BytesIO(), torch.zeros(BATCH, 3, 224, 224)
+    torch.onnx.export(
+        model, (example,), graph, input_names=["pixels"], dynamic_axes={"pixels": [0]}, dynamo=False
+    )
+    session = onnxruntime.InferenceSession(graph.getvalue())
+    return lambda pixels: torch.from_numpy(session.run(None, {"pixels": pixels.numpy()})[0])
 
 
 @torch.inference_mode()
@@ -41,13 +76,14 @@ def embed(model, paths):
     vectors = []
     for start in range(0, len(paths), BATCH):
         pixels = torch.from_numpy(np.stack([preprocess(path) for path in paths[start : start + BATCH]]))
-        vectors.append(torch.nn.functional.normalize(model(pixels).last_hidden_state[:, 0]))
+        vectors.append(model(pixels))
     return torch.cat(vectors).numpy()
 
 
 def index(model, paths):
-    flat = faiss.IndexFlatIP(model.config.hidden_size)
-    flat.add(embed(model, paths))
+    vectors = embed(model, paths)
+    flat = faiss.IndexFlatIP(vectors.shape[1])
+    flat.add(vectors)
     return flat
 
 
@@ -75,10 +111,14 @@ def main():
     commands.add_parser("time").add_argument("files", nargs="+")
     commands.add_parser("score").add_argument("sets", nargs="*", default=NAMES)
     arguments = parser.parse_args()
-    model = AutoModel.from_pretrained(MODEL, dtype=torch.float32).eval()
+    model = ClassToken().eval()
     if arguments.command == "time":
-        rate = images_a_second(model, arguments.files)
-        print(json.dumps({"images_a_second": rate, "threads": torch.get_num_threads()}))
+        timed = {
+            "images_a_second": images_a_second(model, arguments.files),
+            "on_onnx_runtime": images_a_second(on_onnx_runtime(model), arguments.files),
+            "threads": torch.get_num_threads(),
+        }
+        print(json.dumps(timed))
         return
     figures = []
     for name in arguments.sets:

@@ -28,6 +28,7 @@ from PIL import Image, ImageOps
 MEDALIKE = Path(sys.executable).with_name("medalike")
 DICOM_QUERY = DATA / "dicom-series/images/ct_chest/1-03.dcm"
 POLL_SECONDS = 0.2
+LEAST_RATIO = 4
 # Each side chooses its own threads, as it would for a user.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
 
@@ -84,6 +85,23 @@ def median_seconds(repeats, *command):
     return median(run(*command).seconds for _ in range(repeats))
 
 
+def time_peer(python, files, report):
+    peer = json.loads(run(python, Path(__file__).with_name("plain_script.py"), "time", *files).output)
+    what = f"plain script, {len(files):,} of the files, {peer['threads']} threads, no start-up"
+    report.line(what, peer["images_a_second"], "images/s")
+    report.line("  with its float32 model moved to ONNX Runtime", peer["on_onnx_runtime"], "images/s")
+    return peer
+
+
+def compare(indexed, peer, report, least=LEAST_RATIO):
+    """Reports a run of `index --json` beside the peer's rates."""
+    images = json.loads(indexed.output)["images"]
+    rate = images / indexed.seconds
+    report.line(f"index, the whole command, {images:,} images", rate, "images/s")
+    report.line("  against the plain script", rate / peer["images_a_second"], "x", least=least)
+    report.line("  against the plain script on ONNX Runtime (stricter)", rate / peer["on_onnx_runtime"], "x")
+
+
 def shuffled_cases():
     cases = [
         (row["path"], f"{name} {row['label']}", f"{name} {row['group']}")
@@ -121,17 +139,9 @@ def measure(options, work, report):
     report.line("--help", median_seconds(options.repeats, MEDALIKE, "--help"), "s", most=0.3)
 
     first = lay_out(cases, range(options.images), work / "first")
-    sample = sorted(first[0].iterdir())[: options.peer_images]
-    script = Path(__file__).with_name("plain_script.py")
-    peer = json.loads(run(options.peer_python, script, "time", *sample).output)
-    what = f"plain script, {len(sample):,} of the files, {peer['threads']} threads, no start-up"
-    report.line(what, peer["images_a_second"], "images/s")
+    peer = time_peer(options.peer_python, sorted(first[0].iterdir())[: options.peer_images], report)
     indexed = run(MEDALIKE, "index", *first, *archive, "--json", watch_memory=True)
-    images = json.loads(indexed.output)["images"]
-    report.line(f"index, the whole command, {images:,} images", images / indexed.seconds, "images/s")
-    report.line(
-        "  against the plain script", images / indexed.seconds / peer["images_a_second"], "x", least=3
-    )
+    compare(indexed, peer, report)
     report.line("  peak memory of all its processes", indexed.peak_bytes / 1e9, "GB", most=1.5)
 
     rest = lay_out(cases, range(options.images, options.archive_images), work / "rest")
