@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from distributed import Client
+from distributed import Client, Security, rpc
+from distributed.utils import LoopRunner, sync
 
 from medalike.errors import ClusterError
 from medalike.indexing.watchdog import seconds_in
@@ -29,6 +30,7 @@ class Connection:
         self._patience = patience
         self._threads = 0
         self._next_count = 0.0
+        self._is_lost = False
 
     def threads(self) -> int:
         """How many tasks the workers can run at once. With none, this waits for some."""
@@ -46,7 +48,7 @@ class Connection:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        if self.client.status != "running":
+        if self._is_lost or self.client.status != "running":
             raise self.lost()
         try:
             yield
@@ -54,6 +56,7 @@ class Connection:
             raise self.lost() from None
 
     def lost(self) -> ClusterError:
+        self._is_lost = True
         return ClusterError(
             f"The scheduler {self._address} was lost, but what was indexed is kept; start it again, and run "
             "the same command to go on."
@@ -71,7 +74,8 @@ def connect(scheduler: str) -> Iterator[Connection]:
     address, patience = _address(scheduler), seconds_in(_VARIABLE, _PATIENCE)
     with _quiet():
         try:
-            client: Any = Client(address, timeout=patience, set_as_default=False)  # type: ignore[no-untyped-call]
+            _greet(address, patience)
+            client: Any = Client(address, timeout=patience, set_as_default=False)
         except Exception:  # Dask's failures have no common base
             raise ClusterError(
                 f"No Dask scheduler accepted a connection at {address}; check that it runs there, and that "
@@ -82,6 +86,23 @@ def connect(scheduler: str) -> Iterator[Connection]:
         finally:
             with suppress(Exception):
                 client.close(timeout=PARTING_SECONDS)
+            client.status = "closed"  # or its finaliser would try again, and print a traceback
+
+
+def _greet(address: str, patience: int) -> None:
+    """A `Client` would wait for ever on a port that accepts and says nothing, as a web server's does."""
+
+    async def ask() -> None:
+        credentials = Security().get_connection_args("client")
+        async with rpc(address, timeout=patience, connection_args=credentials) as scheduler:
+            await scheduler.identity(n_workers=0)
+
+    runner = LoopRunner()
+    runner.start()
+    try:
+        sync(runner.loop, ask, callback_timeout=patience)
+    finally:
+        runner.stop()
 
 
 def _address(scheduler: str) -> str:
