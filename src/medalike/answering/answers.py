@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 
 import numpy as np
 
@@ -53,7 +52,7 @@ class _Answerer:
         self._database = database
         self._fitted = fitted
         self._request = request
-        self._case = cache(lambda row: facts.case(database, int(fitted.images[row])))
+        self._cases: dict[int, Case] = {}
         self._scope = Scope(
             k=request.k,
             allowed=fitted.filter.matching(request.where) if request.where else None,
@@ -79,6 +78,7 @@ class _Answerer:
             result = fitted.retriever.search(query, self._scope)
         except (ImageError, MethodError, QueryError) as error:
             return FailedQuery(title, str(error))
+        self._read_cases(result)
         image, frame = subject.shown if subject else (name, None)
         differential = [
             Diagnosis(
@@ -102,8 +102,17 @@ class _Answerer:
             messages=[*(subject.messages if subject else []), *result.messages, *self._messages(result)],
         )
 
+    def _read_cases(self, result: Result) -> None:
+        """Those that the answer names, by row. One reading for all takes half the time."""
+        closest = [row for candidate in result.differential for row in candidate.closest]
+        matched = [row for matches in result.slice_matches.values() for row, _ in matches]
+        rows = list({*result.hits, *closest, *matched} - self._cases.keys())
+        images = self._fitted.images[rows].tolist()
+        cases = facts.cases(self._database, images)
+        self._cases.update(zip(rows, map(cases.__getitem__, images), strict=True))
+
     def _hit(self, row: int, result: Result, subject: Subject | None) -> Hit:
-        case: Case = self._case(row)
+        case = self._cases[row]
         shares, matches = result.boxes.get(row), result.slice_matches.get(row)
         return Hit(
             **vars(case),
@@ -116,7 +125,7 @@ class _Answerer:
     def _slice_matches(self, subject: Subject, matches: list[tuple[int, float]]) -> Iterator[SliceMatch]:
         numbers = facts.slice_numbers(self._database, int(self._fitted.images[matches[0][0]]))
         for (number, own), (row, similarity) in zip(subject.slices.items(), matches, strict=True):
-            case: Case = self._case(row)
+            case = self._cases[row]
             yield SliceMatch(
                 query_slice=number,
                 query_path=own.path,

@@ -52,6 +52,9 @@ class Classifier(ABC):
     most_rows: ClassVar[int] = 10_000
     """A larger archive is sampled down to this, evenly over the diagnoses."""
 
+    fits_in_threads: ClassVar[bool] = False
+    """Whether several folds may be fitted at once."""
+
     @abstractmethod
     def fit(self, examples: Examples) -> Arrays: ...
 

@@ -8,7 +8,7 @@ from medalike.arrays import Arrays, Floats
 from medalike.methods.method import Classifier, Examples
 from medalike.methods.rankers import unit_rows
 
-_CHUNK = 8192
+_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,20 @@ class KernelRidge(Classifier):
     landmarks: int = 768
 
     most_rows = 100_000
+    fits_in_threads = True
 
     def fit(self, examples: Examples) -> Arrays:
-        rows, classes = unit_rows(examples.vectors), examples.classes
-        landmarks = rows[np.random.default_rng(0).permutation(len(rows))[: self.landmarks]]
+        rows, classes = examples.vectors, examples.classes
+        landmarks = unit_rows(rows[np.random.default_rng(0).permutation(len(rows))[: self.landmarks]])
         counts = np.bincount(classes)
         root_weights = np.sqrt(len(rows) / len(counts) / counts[classes, None], dtype=np.float32)
         size = len(landmarks) + rows.shape[1] + 1
         gram, moments = np.zeros((size, size)), np.zeros((size, len(counts)))
         for start in range(0, len(rows), _CHUNK):
             part = slice(start, start + _CHUNK)
-            features = (self._features(rows[part], landmarks) * root_weights[part]).astype(np.float64)
+            features = (self._features(unit_rows(rows[part]), landmarks) * root_weights[part]).astype(
+                np.float64
+            )
             gram += features.T @ features
             moments += features.T @ ((classes[part, None] == np.arange(len(counts))) * root_weights[part])
         roughness = np.eye(size)

@@ -54,5 +54,7 @@ def _presence(fitted: Arrays, codes: Bytes) -> Floats:
         matches /= lengths(tokens)[..., None] + 1e-6
         return np.asarray(matches.max(axis=1))
 
+    if len(codes) <= _IMAGES_AT_ONCE:
+        return best_matches(0)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
         return np.concatenate(list(threads.map(best_matches, range(0, len(codes), _IMAGES_AT_ONCE))))

@@ -5,7 +5,8 @@ which answers for that fold's patients. It is calibrated by models that lack one
 about it depends on their labels.
 """
 
-from functools import cache
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _MOST_CALIBRATION_ROWS = 10_000
 _MOST_CALIBRATION_CELLS = 200_000
 _MOST_ROWS_TO_CALIBRATE_BY = 15_000
 _MOST_SELECTION_ROWS = 5000
+_MOST_THREADS = 4
 _WIDEST_GAP = 30
 """Between two scores of one image. Some log-likelihoods run to millions, and would swamp the calibration."""
 
@@ -86,21 +88,28 @@ def fit_models(
     folds = fold_of_group(gallery.groups)[gallery.groups]
     checked = sample(findings.labelled, min(_MOST_CALIBRATION_ROWS, _MOST_CALIBRATION_CELLS // diagnoses))
 
-    @cache
-    def model_without(left_out: frozenset[int]) -> Arrays:
+    def fit_without(left_out: frozenset[int]) -> Arrays:
         lesson = np.flatnonzero(~np.isin(folds[findings.rows], [*left_out]))
         if len(left_out) > 1:  # these ten only calibrate, and would take most of a large archive's time
             lesson = lesson[_evenly(findings.classes[lesson], _MOST_ROWS_TO_CALIBRATE_BY)]
         return _fit_model(method, gallery, features, lesson)
 
+    answering = {n: frozenset({n} - {WHOLE}) for n in (range(FOLDS + 1) if for_stored_queries else [WHOLE])}
+    wanted = set(answering.values())
+    if method.classifier:
+        wanted |= {left_out | {fold} for left_out in wanted for fold in range(FOLDS)}
+    in_threads = method.classifier and method.classifier.fits_in_threads and not method.selector
+    ordered = sorted(wanted, key=len)  # the longest fits first
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        without = dict(zip(ordered, (threads.map if in_threads else map)(fit_without, ordered), strict=True))
+
     fitted: Arrays = {}
-    for number in range(FOLDS + 1) if for_stored_queries else [WHOLE]:
-        left_out = frozenset({number} - {WHOLE})
-        model, rows = model_without(left_out), checked[folds[checked] != number]
+    for number, left_out in answering.items():
+        model, rows = without[left_out], checked[folds[checked] != number]
         if model and method.classifier:
             scores = np.empty((len(rows), diagnoses), np.float32)
             for fold in set(range(FOLDS)) - left_out:
-                blind = Model(method, model_without(left_out | {fold}), diagnoses)
+                blind = Model(method, without[left_out | {fold}], diagnoses)
                 for places in in_chunks(np.flatnonzero(folds[rows] == fold)):
                     scores[places] = blind.scores(features[rows[places]])
             held_out = calibration.HeldOut(scores, findings.table(rows), gallery.groups[rows], folds[rows])

@@ -20,7 +20,13 @@ _APPLICATION_ID = int.from_bytes(b"MdLk")
 _SQL = Path(__file__).parent
 _PAGE_BYTES = 16_384
 _BUSY_SECONDS = 30
-_PRAGMAS = ("foreign_keys = ON", "synchronous = NORMAL", "trusted_schema = OFF", "secure_delete = ON")
+_PRAGMAS = (
+    "cache_size = -16384",
+    "foreign_keys = ON",
+    "synchronous = NORMAL",
+    "trusted_schema = OFF",
+    "secure_delete = ON",
+)
 
 
 class Database:

@@ -3,7 +3,7 @@
 import io
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import TypeVar
@@ -21,6 +21,7 @@ from medalike.store.changes import Span
 from medalike.store.database import Database
 
 HEADER_FIELDS = ("modality", "body_part", "study_date")
+_CASES_AT_ONCE = 500
 _Subject = TypeVar("_Subject")
 
 
@@ -46,31 +47,52 @@ def image_row(database: Database, public_id: str) -> int | None:
 
 
 def case(database: Database, image: int) -> Case:
-    public_id, file, frame, width, height, description = database.execute(
-        "SELECT public_id, file, frame, width, height, description FROM images "
-        "JOIN files ON files.id = file JOIN series ON series.id = series WHERE images.id = ?",
-        image,
-    ).fetchone()
-    query = "SELECT field, distance, value FROM claims WHERE image = ? ORDER BY field, distance, value"
-    known: dict[str, list[str]] = defaultdict(list)
-    for field, value in nearest(database.execute(query, image)):
-        known[field].append(value)
-    labels = known.pop("label", [])
-    fields = {field: "; ".join(values) for field, values in known.items()}
-    return Case(
-        id=public_id,
-        path=_best_path(database, file),
-        frame=frame,
-        width=width,
-        height=height,
-        labels=labels,
-        modality=fields.pop("modality", ""),
-        body_part=fields.pop("body_part", ""),
-        series_description=description,
-        notes=fields.pop("notes", ""),
-        fields=fields,
-        viewer_url=pacs.viewer_url(database, file),
+    return cases(database, [image])[image]
+
+
+def cases(database: Database, images: Sequence[int]) -> dict[int, Case]:
+    found: dict[int, Case] = {}
+    for start in range(0, len(images), _CASES_AT_ONCE):
+        found.update(_cases(database, images[start : start + _CASES_AT_ONCE]))
+    return found
+
+
+def _cases(database: Database, images: Sequence[int]) -> Iterator[tuple[int, Case]]:
+    # A subquery such as json_each would not be passed down into the view.
+    listed = f"IN ({', '.join('?' * len(images))})"
+    query = f"SELECT image, field, distance, value FROM claims WHERE image {listed} ORDER BY 1, 2, 3, 4"
+    known: dict[int, dict[str, list[str]]] = defaultdict(dict)
+    claims: list[tuple[tuple[int, str], int, str]] = [
+        (row[:2], *row[2:]) for row in database.execute(query, *images)
+    ]
+    for (image, field), value in nearest(claims):
+        known[image].setdefault(field, []).append(value)
+    viewer = pacs.viewer_template(database)
+    rows = database.execute(
+        "SELECT images.id, public_id, file, frame, width, height, description FROM images "
+        f"JOIN files ON files.id = file JOIN series ON series.id = series WHERE images.id {listed}",
+        *images,
     )
+    for image, public_id, file, frame, width, height, description in rows.fetchall():
+        labels = known[image].pop("label", [])
+        fields = {field: "; ".join(values) for field, values in known[image].items()}
+        yield (
+            image,
+            Case(
+                id=public_id,
+                path=_best_path(database, file),
+                frame=frame,
+                width=width,
+                height=height,
+                labels=labels,
+                modality=fields.pop("modality", ""),
+                body_part=fields.pop("body_part", ""),
+                series_description=description,
+                notes=fields.pop("notes", ""),
+                fields=fields,
+                viewer_url=pacs.viewer_url(database, viewer, file) if viewer else None,
+            ),
+        )
 
 
 def preview(database: Database, image: int, window: Window | None = None) -> Picture:

@@ -50,9 +50,11 @@ def set_viewer(database: Database, template: str) -> None:
     database.set(_VIEWER, template)
 
 
-def viewer_url(database: Database, file: int) -> str | None:
-    if not (template := database.setting(_VIEWER)):
-        return None
+def viewer_template(database: Database) -> str | None:
+    return database.setting(_VIEWER)
+
+
+def viewer_url(database: Database, template: str, file: int) -> str | None:
     links = (addresses.viewer_url(template, location) for location in _locations(database, file))
     return next(filter(None, links), None)
 

@@ -8,6 +8,7 @@ CREATE TABLE changes (
     last INTEGER NOT NULL,
     labels_only INTEGER NOT NULL
 );
+CREATE INDEX changes_by_revision ON changes (revision);
 
 ALTER TABLE spaces DROP COLUMN revision;
 
