@@ -10,7 +10,7 @@ from pathlib import Path
 from medalike.answering.choice import Choice, choose, default_names
 from medalike.errors import ClusterError, SourceError, TableError
 from medalike.indexing.cluster import cluster_reader
-from medalike.indexing.labelling import apply_folders, apply_table, refit
+from medalike.indexing.labelling import apply_folders, apply_table, refit, refresh_tables
 from medalike.indexing.reading import Reader
 from medalike.indexing.run import Job, run
 from medalike.indexing.selection import select
@@ -98,6 +98,7 @@ def index(database: Database, plan: Plan) -> IndexReport:
             report.messages += erasure.settle_after_index(database, include_forgotten=plan.include_forgotten)
         plan.on_progress(Progress("Fitting the search", 0, None))
         refit(database, choices)
+        refresh_tables(database)
     if shortfalls:
         raise IncompleteError(" ".join(shortfalls), report)
     return report
