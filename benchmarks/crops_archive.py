@@ -14,6 +14,7 @@ import io
 import os
 from hashlib import sha256
 from itertools import islice
+from zlib import crc32
 
 import numpy as np
 from diagnosis_sets import NAMES, rows_of
@@ -43,6 +44,12 @@ SPANS = [(start, size) for size in range(GRID // 2, GRID + 1) for start in range
 def real_images(held_out):
     rows = [row | {"source": name} for name in NAMES for row in rows_of(name)]
     return [row for row in rows if (row["fold"] == "0") == held_out]
+
+
+def strangers(*, for_queries):
+    """The held-out images, shuffled. Half of their patients are for queries, and half to be indexed."""
+    rows = [row for row in real_images(held_out=True) if crc32(row["group"].encode()) % 2 == for_queries]
+    return [rows[number] for number in np.random.default_rng(0).permutation(len(rows))]
 
 
 def fill(folder, count):

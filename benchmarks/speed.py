@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ from PIL import Image, ImageOps
 
 MEDALIKE = Path(sys.executable).with_name("medalike")
 DICOM_QUERY = DATA / "dicom-series/images/ct_chest/1-03.dcm"
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.1
 LEAST_RATIO = 4
 # Each side chooses its own threads, as it would for a user.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
@@ -37,6 +38,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.end
 class Run:
     seconds: float
     peak_bytes: int
+    private_bytes: int
     output: str
 
 
@@ -54,31 +56,44 @@ class Report:
         print(f"{what:62}{value:8.2f} {unit:10}{target}".rstrip(), flush=True)
 
 
-def tree_bytes(pid):
-    """Resident memory summed over a process and its descendants; shared pages count in each."""
-    total = 0
+def memory_of_tree(pid):
+    """That of a process and of each of its descendants."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         for member in [process, *process.children(recursive=True)]:
             with suppress(psutil.Error):
-                total += member.memory_info().rss
-    return total
+                yield member.memory_info()
+
+
+def tree_bytes(pid):
+    """Resident memory, summed; shared pages count in each process."""
+    return sum(memory.rss for memory in memory_of_tree(pid))
+
+
+def private_bytes(pid):
+    """The same without mapped files, which the system shares and may drop at any time."""
+    return sum(memory.rss - memory.shared for memory in memory_of_tree(pid))
 
 
 def run(*command, watch_memory=False):
+    ended, peaks = threading.Event(), [0, 0]
+
+    def watch(pid):
+        while watch_memory and not ended.wait(POLL_SECONDS):
+            peaks[:] = map(max, peaks, (tree_bytes(pid), private_bytes(pid)))
+
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start, peak = time.perf_counter(), 0
+        start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=ENVIRONMENT)
-        while watch_memory and process.poll() is None:
-            peak = max(peak, tree_bytes(process.pid))
-            time.sleep(POLL_SECONDS)
+        threading.Thread(target=watch, args=[process.pid], daemon=True).start()
         status = process.wait()
         seconds = time.perf_counter() - start
+        ended.set()
         output.seek(0)
         errors.seek(0)
         if status:
             raise SystemExit(f"{command[0]} {command[1]} failed:\n{errors.read()}")
-        return Run(seconds, peak, output.read())
+        return Run(seconds, *peaks, output.read())
 
 
 def median_seconds(repeats, *command):

@@ -1,0 +1,140 @@
+"""Searches a million images: recall against exact search, and speed against FAISS, beside their targets.
+
+    uv run python benchmarks/million.py --work DIR --peer-python ../peer/bin/python
+
+The archive is the one of `scale.py`, and is built first if DIR lacks it. The queries are real images of
+patients that it does not hold. Each is timed once, through `Archive.search`, with its file already read and
+embedded: so with its projection, its differential and the reading of every case that the answer names.
+Run it on an idle machine. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from statistics import mean, median
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+from crops_archive import strangers
+from scale import labelled
+from speed import Report, run
+from threadpoolctl import threadpool_limits
+
+from medalike import Archive
+from medalike.answering import answers
+from medalike.answering.choice import choose
+from medalike.answering.request import Request
+from medalike.methods.rankers import unit_rows
+from medalike.search.features import project
+from medalike.store import facts
+
+WARM_UP = 50
+ASKINGS = {
+    "no filter": {},
+    "10% filter (age<10)": {"where": "age<10"},
+    "0.1% filter (site=7)": {"where": "site=7"},
+    "one data set, mostly unlike the query": {"where": "source=breast-us-busi"},
+    "by appearance alone": {"visual": True},
+}
+
+
+def share_found(found, wanted):
+    return len(set(found) & set(wanted)) / len(wanted)
+
+
+def ids(cases):
+    return [case.id for case in cases]
+
+
+def timed(archive, queries, **options):
+    for query in queries:
+        start = time.perf_counter()
+        answer = archive.search(query, **options)
+        yield answer, 1000 * (time.perf_counter() - start)
+
+
+def ask_the_peer(python, fitted, subjects, folder):
+    retriever = fitted.retriever
+    queries = [project(retriever.method, retriever._projection, each.described)[0] for each in subjects]
+    np.save(folder / "queries.npy", unit_rows(np.array(queries)))
+    np.save(folder / "stored.npy", retriever.features)  # all are equally long
+    script = Path(__file__).with_name("flat_search.py")
+    return json.loads(run(python, script, folder / "stored.npy", folder / "queries.npy").output)
+
+
+def measure(archive, options, report):
+    choice = choose(archive._database, None, None)
+    files = [str(row["path"]) for row in strangers(for_queries=True)[: WARM_UP + options.queries]]
+    subjects = {file: answers.read_subject(file, Request(), choice.method.descriptor) for file in files}
+    warm_up, queries = files[:WARM_UP], files[WARM_UP:]
+    with archive._database.reading(), tempfile.TemporaryDirectory(dir=options.work) as scratch:
+        fitted = archive._fit(choice)
+        peer = ask_the_peer(options.peer_python, fitted, map(subjects.get, queries), Path(scratch))
+        flat = [
+            ids(facts.cases(archive._database, fitted.images[rows].tolist()).values())
+            for rows in peer["rows"]
+        ]
+    report.line(f"FAISS IndexFlatIP, {len(fitted.images):,} vectors, median", peer["milliseconds"], "ms")
+
+    with patch.object(answers, "read_subject", lambda file, *_: subjects[file]):
+        quick = {}
+        for name, asking in ASKINGS.items():
+            (_, first), *_ = timed(archive, warm_up, **asking)
+            quick[name], milliseconds = zip(*timed(archive, queries, **asking), strict=True)
+            report.line(f"{name}: median", median(milliseconds), "ms")
+            report.line(
+                "  against FAISS",
+                peer["milliseconds"] / median(milliseconds),
+                "x",
+                least=None if asking else 8,
+            )
+            report.line("  95th percentile", np.percentile(milliseconds, 95), "ms")
+            report.line("  the first query", first, "ms")
+        memory = psutil.Process().memory_info()
+        report.line("private memory, the encoder included", (memory.rss - memory.shared) / 1e9, "GB", most=1)
+
+        nearest = [answer for answer, _ in timed(archive, queries, visual=True, same_patient=True)]
+        recall = mean(share_found(ids(answer.hits), rows) for answer, rows in zip(nearest, flat, strict=True))
+        report.line("recall@10 of the nearest images, against FAISS", 100 * recall, "%", least=99)
+        for name, asking in ASKINGS.items():
+            exact, milliseconds = zip(*timed(archive, queries, exact=True, **asking), strict=True)
+            pairs = list(zip(quick[name], exact, strict=True))
+            recall = mean(share_found(ids(one.hits), ids(other.hits)) for one, other in pairs)
+            report.line(f"recall@10 against --exact, {name}", 100 * recall, "%", least=99)
+            if not asking:
+                report.line("  --exact: median", median(milliseconds), "ms")
+                compare_verdicts(pairs, report)
+
+
+def compare_verdicts(pairs, report):
+    report.line("  queries with a differential", 100 * mean(bool(one.differential) for one, _ in pairs), "%")
+    same = mean(bool(one.differential) == bool(other.differential) for one, other in pairs)
+    report.line("  the same verdict on whether to give one", 100 * same, "%")
+    diagnoses = [
+        both for one, other in pairs for both in zip(one.differential, other.differential, strict=False)
+    ]
+    for name, is_likely in ("5% or more", True), ("under 5%", False):
+        chosen = [(one, other) for one, other in diagnoses if (one.probability >= 0.05) == is_likely]
+        recall = mean(share_found(ids(one.closest), ids(other.closest)) for one, other in chosen)
+        report.line(f"  recall of the closest cases of a diagnosis of {name}", 100 * recall, "%")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--work", type=Path, required=True, metavar="DIR", help="where to keep the archive")
+    parser.add_argument("--peer-python", required=True, metavar="PATH", help="the peer's interpreter")
+    parser.add_argument("--images", type=int, default=1_000_000)
+    parser.add_argument("--queries", type=int, default=300)
+    options, report = parser.parse_args(), Report()
+    print(f"{os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}; {options.queries} queries, one thread")
+    with Archive.open(labelled(options.work, options.images) / "archive") as archive, threadpool_limits(1):
+        measure(archive, options, report)
+    return report.missed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,159 @@
+"""Time, private memory and disk of each command, from outside, at three sizes of archive.
+
+    uv run python benchmarks/scale.py --work DIR --plot docs/scale.png
+
+The archives are those of `crops_archive.py`, and are built first if DIR lacks them. A million images need
+30 GB and about 40 minutes. Run it on an idle machine. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import csv
+import os
+import shutil
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+
+import crops_archive
+import numpy as np
+import psutil
+from matplotlib.figure import Figure
+from PIL import Image
+from serving import Client, serving
+from speed import MEDALIKE, Report, Run, private_bytes, run
+
+KEEP = "--keep", "age", "--keep", "site", "--keep", "source"
+REPEATS = 5
+FIRST_FIT = "label every image, and fit from nothing"
+RESCAN = "index, nothing changed"
+SEARCH = "search"
+
+
+def filled(work, size):
+    folder = work.absolute() / str(size)
+    if not folder.exists():
+        crops_archive.fill(folder, size)
+    return folder
+
+
+def labelled(work, size):
+    folder = filled(work, size)
+    if not (folder / "archive/derived").exists():
+        run(MEDALIKE, "label", folder / "labels.csv", *KEEP, "-a", folder / "archive")
+    return folder
+
+
+def write_table(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+def new_images(parent, count):
+    """A folder of real images, each with a random corner so that no run has seen it, and their table."""
+    folder, random = Path(tempfile.mkdtemp(dir=parent, prefix="new-")), np.random.default_rng()
+    rows = [("path", "label", "patient_id")]
+    for number, row in enumerate(islice(cycle(crops_archive.strangers(for_queries=False)), count)):
+        picture = Image.open(row["path"])
+        picture.paste(Image.fromarray(random.integers(256, size=(4, 4), dtype=np.uint8)))
+        picture.save(path := folder / f"{number}.jpg", quality=90)
+        rows.append((path, f"{row['source']} {row['label']}", f"{row['source']} {row['group']}"))
+    return folder, "--labels", write_table(folder.with_suffix(".csv"), rows)
+
+
+def corrections(folder, count):
+    """Gives some images the labels of others."""
+    with (folder / "labels.csv").open(newline="", encoding="utf-8") as file:
+        rows = [row[:2] for row in islice(csv.reader(file), 1, None) if row[1]]
+    drawn = np.random.default_rng().choice(len(rows), (count, 2), replace=False)
+    return write_table(
+        folder / "corrections.csv", [("path", "label"), *((rows[a][0], rows[b][1]) for a, b in drawn)]
+    )
+
+
+def page_loads(archive, query):
+    """From the start of `serve` to the page's first screen; and then its first page of cases."""
+    start = time.perf_counter()
+    with serving(archive) as (url, pid):
+        client = Client(url)
+        client.ask("../../")
+        client.ask("archive")
+        loaded, at_first = time.perf_counter(), private_bytes(pid)
+        for entry in client.ask("images", by="series").json()["entries"]:
+            client.ask(f"images/{entry['case']['id']}/preview")
+        browsed = time.perf_counter()
+        client.search(query)
+        yield "serve, to the page's first load", Run(loaded - start, 0, at_first, "")
+        yield "the page, to its first cases", Run(browsed - loaded, 0, private_bytes(pid), "")
+
+
+def steps(folder):
+    def command(*words):
+        return run(MEDALIKE, *words, "-a", folder / "archive", watch_memory=True)
+
+    def typical(*words):
+        return sorted((command(*words) for _ in range(REPEATS)), key=lambda each: each.seconds)[REPEATS // 2]
+
+    query = crops_archive.strangers(for_queries=True)[0]["path"]
+    shutil.rmtree(folder / "archive/derived", ignore_errors=True)
+    yield FIRST_FIT, command("label", folder / "labels.csv", *KEEP)
+    yield RESCAN, command("index", folder / "images")
+    yield "index 100 more, with labels", command("index", *new_images(folder, 100))
+    yield "label 10 images", command("label", corrections(folder, 10))
+    yield SEARCH, typical("search", query)
+    yield "search --where", typical("search", query, "--where", "age<10")
+    yield "status", typical("status")
+    yield from page_loads(folder / "archive", query)
+
+
+def gigabytes(paths):
+    return sum(path.stat().st_size for path in paths) / 1e9
+
+
+def plot(seconds, path):
+    """`seconds` has a figure for each size, by step."""
+    figure = Figure(figsize=(8.5, 5), layout="constrained")
+    axes = figure.subplots()
+    for step, by_size in sorted(seconds.items(), key=lambda item: -[*item[1].values()][-1]):
+        axes.loglog(
+            [*by_size], [*by_size.values()], "o--" if step in (FIRST_FIT, RESCAN) else "o-", label=step
+        )
+    axes.set_xticks([*by_size], [f"{size:,}" for size in by_size])
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    axes.grid(color="0.9")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set(xlabel="Images in the archive", ylabel="Seconds, in a new process")
+    figure.legend(loc="outside right center", frameon=False, title="Dashed: the job is every image")
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--work", type=Path, required=True, metavar="DIR", help="where to keep the archives")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
+    parser.add_argument("--plot", type=Path, metavar="OUT.png")
+    options, report, seconds = parser.parse_args(), Report(), {}
+    print(
+        f"{os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}; short commands are medians of {REPEATS}"
+    )
+    for size in options.sizes:
+        folder = filled(options.work, size)
+        print(f"\n{size:,} images")
+        for step, done in steps(folder):
+            seconds.setdefault(step, {})[size] = done.seconds
+            limits = {SEARCH: 2} | ({RESCAN: 10, FIRST_FIT: 120} if size <= 100_000 else {})
+            report.line(step, done.seconds, "s", most=limits.get(step))
+            report.line(
+                "  private memory", done.private_bytes / 1e9, "GB", most=1 if step == SEARCH else None
+            )
+        report.line("archive.sqlite", gigabytes(folder.glob("archive/archive.sqlite*")), "GB")
+        report.line("derived files", gigabytes(folder.glob("archive/derived/*/*")), "GB")
+    if options.plot:
+        plot(seconds, options.plot)
+    return report.missed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
