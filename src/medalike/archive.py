@@ -121,13 +121,18 @@ class Archive:
         return index(self._database, plan)
 
     def label(
-        self, labels: PathLike, table: "TableOptions | None" = None, *, dry_run: bool = False
+        self,
+        labels: PathLike,
+        table: "TableOptions | None" = None,
+        *,
+        dry_run: bool = False,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
     ) -> "LabelReport":
         """Sets labels, patients, notes and kept fields from a table, without reading an image."""
         from medalike.indexing.labelling import label
         from medalike.labels import read_table
 
-        return label(self._database, read_table(labels, table), dry_run=dry_run)
+        return label(self._database, read_table(labels, table), on_progress, dry_run=dry_run)
 
     def set_labels(
         self, image_id: str, labels: str | Sequence[str], *, origin: str = "python", method: str | None = None
@@ -174,12 +179,13 @@ class Archive:
         *,
         method: str | None = None,
         encoder: PathLike | None = None,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
         **options: Unpack[SearchOptions],
     ) -> list[Answer | FailedQuery]:
         """One outcome for each query, in order. A query that fails does not stop the others."""
         request = Request(**options)
         with self._database.reading():
-            fitted = self._fit(choose(self._database, method, _text(encoder)))
+            fitted = self._fit(choose(self._database, method, _text(encoder)), on_progress)
             return list(answer_all(self._database, fitted, [_text(query) for query in queries], request))
 
     def explain(
@@ -377,14 +383,18 @@ class Archive:
         with self._database.reading():
             return summary.skipped(self._database)
 
-    def _fit(self, choice: Choice) -> Fitted:
+    def _fit(
+        self, choice: Choice, on_progress: Callable[[Progress], object] = lambda progress: None
+    ) -> Fitted:
         key = method_key(choice)
         with self._fitting.setdefault(key, threading.Lock()):
             # Stale fits of every method are let go, since they may hold a forgotten patient's vectors.
             revision = self._database.revision
             for stale in [name for name, fit in self._fitted.copy().items() if fit.revision != revision]:
                 self._fitted.pop(stale, None)
-            fitted = self._fitted[key] = self._fitted.get(key) or fit_to_archive(self._database, choice)
+            fitted = self._fitted[key] = self._fitted.get(key) or fit_to_archive(
+                self._database, choice, on_progress
+            )
             return fitted
 
 

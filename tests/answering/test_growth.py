@@ -152,7 +152,7 @@ def test_new_unlabelled_images_of_another_kind_get_no_diagnosis(growing):
 def test_an_overwritten_image_leaves_and_the_rest_are_copied(growing):
     growing.add([FIRST], path="/3")
     assert growing.ids[3] not in [hit.id for hit in growing.search(0, k=1000).hits]
-    assert growing.work == [1]
+    assert growing.work == [1, "fit_judgement"]  # which would otherwise still know that patient's label
     growing.assert_each_finds_itself([2, 4, FIRST - 1, FIRST])
 
 

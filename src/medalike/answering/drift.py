@@ -4,6 +4,8 @@ A small archive is fitted again after any change. In a large one, a few new imag
 alter what was learned, so they are searched with the projection and the models that it has.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from medalike.arrays import Arrays, Ints, first_of_each
@@ -31,6 +33,11 @@ class Drift:
             self.earlier = np.where(last["keys"][rows] == now["keys"], rows, -1)
         self._stayed = np.flatnonzero(self.earlier >= 0)
 
+    @cached_property
+    def _former_groups(self) -> Ints:
+        """Of the images that stayed."""
+        return np.asarray(self._last["groups"][self.earlier[self._stayed]])
+
     def allowance_of_projection(self) -> Arrays:
         """How many more images may come or go; empty if the projection is to be fitted again."""
         if not self._last:
@@ -44,6 +51,9 @@ class Drift:
         before, after = Findings.from_arrays(last), Findings.from_arrays(now)
         if (before.names, before.are_exclusive) != (after.names, after.are_exclusive):
             return {}
+        # A patient whom the models learned from, and who has left, might come back unrecognised.
+        if np.delete(last["judgement.folds"], self._former_groups).any():
+            return {}
         count = len(after.names)
         rows = np.where(self.earlier < 0, len(last["images"]) + np.arange(len(self.earlier)), self.earlier)
         pairs = (
@@ -51,9 +61,7 @@ class Drift:
             rows[after.rows] * count + after.classes,
         )
         changed = np.setxor1d(*pairs, assume_unique=True)
-        regrouped = first_of_each(last["groups"][self.earlier[self._stayed]]) != first_of_each(
-            now["groups"][self._stayed]
-        )
+        regrouped = first_of_each(self._former_groups) != first_of_each(now["groups"][self._stayed])
         return self._spend(
             {
                 "labels": np.array(len(changed)),
@@ -77,7 +85,7 @@ class Drift:
         """For each group, the union of the bits that its images' former groups had."""
         groups = self._now["groups"]
         now = np.zeros(groups.max() + 1, bits.dtype)
-        np.bitwise_or.at(now, groups[self._stayed], bits[self._last["groups"][self.earlier[self._stayed]]])
+        np.bitwise_or.at(now, groups[self._stayed], bits[self._former_groups])
         return now
 
     def _spend(self, changes: Arrays) -> Arrays:

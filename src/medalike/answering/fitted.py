@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 
@@ -11,6 +12,7 @@ from medalike.answering.choice import Choice
 from medalike.answering.refitting import Matrices, index_of, refit
 from medalike.arrays import Arrays, Ints
 from medalike.errors import ArchiveError
+from medalike.records import Progress
 from medalike.search import Findings, Gallery, Retriever
 from medalike.search.parts import part
 from medalike.store import Database, facts, tables
@@ -70,7 +72,9 @@ def findings_of(database: Database, images: Ints, field: str = "label") -> Findi
     return Findings(list(compress(texts, is_used)), (pairs >> 32).astype(np.int32), pairs.astype(np.int32))
 
 
-def fit_to_archive(database: Database, choice: Choice) -> Fitted:
+def fit_to_archive(
+    database: Database, choice: Choice, on_progress: Callable[[Progress], object] = lambda progress: None
+) -> Fitted:
     """To be called inside a transaction, as is all use of the result."""
     method, space = choice.method, described(database, choice)
     derived = Derived(database.folder, method_key(choice))
@@ -88,11 +92,12 @@ def fit_to_archive(database: Database, choice: Choice) -> Fitted:
 
     fit = derived.latest("fit")
     if not (matrices := _matrices(derived, fit, database.revision)):
+        on_progress(Progress("Fitting the search", 0, None))
         with derived.alone():
             fit = derived.latest("fit")
             if not (matrices := _matrices(derived, fit, database.revision)):
                 contents = _contents(database, space)
-                fit, matrices = refit(method, gallery_of(contents), contents, fit, derived)
+                fit, matrices = refit(method, gallery_of(contents), contents, fit, derived, on_progress)
                 derived.save("fit", database.revision, fit)
     gallery, projection, judgement = gallery_of(fit), part("projection", fit), part("judgement", fit)
     index = index_of(gallery, fit, matrices)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medalike.answering.drift import Drift
-from medalike.arrays import Arrays, Ints
+from medalike.arrays import Arrays, Floats, Ints
 from medalike.methods import Method
+from medalike.records import Progress
 from medalike.search import Gallery, index
 from medalike.search.features import fit_projection, project
 from medalike.search.fitting import fit_judgement
@@ -28,7 +29,12 @@ def index_of(gallery: Gallery, fit: Arrays, matrices: Matrices) -> Index | None:
 
 
 def refit(
-    method: Method, gallery: Gallery, contents: Arrays, last: Arrays, derived: Derived
+    method: Method,
+    gallery: Gallery,
+    contents: Arrays,
+    last: Arrays,
+    derived: Derived,
+    on_progress: Callable[[Progress], object],
 ) -> tuple[Arrays, Matrices]:
     """`contents` say what the archive holds now. They are part of the fit, as they were of the `last`."""
     drift, fit, matrices = Drift(last, contents), dict(contents), Matrices()
@@ -43,7 +49,12 @@ def refit(
     projection = part("projection", last) if is_kept else fit_projection(method, gallery.stored)
     fit |= nested("projection", projection)
     fit |= nested("allowance", allowance or drift.fresh_allowance_of_projection())
-    keep_up("features", lambda rows: project(method, projection, gallery.stored[rows]), is_valid=is_kept)
+
+    def features_of(rows: Ints) -> Floats:
+        on_progress(Progress("Fitting the search", int(rows[0]), len(gallery.groups)))
+        return project(method, projection, gallery.stored[rows])
+
+    keep_up("features", features_of, is_valid=is_kept)
 
     features = matrices["features"]
     if index.serves(method, len(features)):
@@ -57,6 +68,7 @@ def refit(
         judgement = part("judgement", last)
         judgement["folds"] = drift.carried(judgement["folds"])
     else:
+        on_progress(Progress("Learning from the archive", 0, None))
         judgement = fit_judgement(method, gallery, features, index_of(gallery, fit, matrices))
     fit |= nested("judgement", judgement)
     return fit | nested("allowance", allowance or drift.fresh_allowance_of_judgement()), matrices

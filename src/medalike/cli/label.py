@@ -36,8 +36,8 @@ def label(
         sheet=sheet,
         encoding=encoding,
     )
-    with Archive.open(archive) as opened:
-        report = opened.label(labels, table, dry_run=dry_run)
+    with Archive.open(archive) as opened, terminal.progress() as on_progress:
+        report = opened.label(labels, table, dry_run=dry_run, on_progress=on_progress)
     if as_json:
         problems = [problem._asdict() for problem in report.problems]
         terminal.print_json(vars(report) | {"problems": problems, "dry_run": dry_run})

@@ -66,25 +66,27 @@ def search(
         saving.check_output(output, ".png", queries or ())
         contact_sheet.check_size(len(queries or ()) or 1, k)
     with Archive.open(archive) as opened:
-        outcomes = opened.search_many(
-            [*queries] if queries else [None],
-            k=k,
-            where=where,
-            same_patient=same_patient,
-            patient=patient,
-            visual=visual,
-            exact=exact,
-            frame=frame,
-            slices=slices,
-            series=series,
-            window=window,
-            box=box,
-            text=text,
-            like=like or (),
-            unlike=unlike or (),
-            method=method,
-            encoder=encoder,
-        )
+        with terminal.progress() as on_progress:
+            outcomes = opened.search_many(
+                [*queries] if queries else [None],
+                k=k,
+                where=where,
+                same_patient=same_patient,
+                patient=patient,
+                visual=visual,
+                exact=exact,
+                frame=frame,
+                slices=slices,
+                series=series,
+                window=window,
+                box=box,
+                text=text,
+                like=like or (),
+                unlike=unlike or (),
+                method=method,
+                encoder=encoder,
+                on_progress=on_progress,
+            )
         for outcome in outcomes:
             if as_json:
                 terminal.print_json(outcome)

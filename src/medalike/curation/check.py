@@ -31,9 +31,8 @@ def check(
     with database.reading():
         report.images = database.value("SELECT count(*) FROM lineage")
         for name, encoder in _to_fit(database, methods, report) if report.images else ():
-            on_progress(Progress(f"Fitting {name}", 0, None))
             try:
-                fit_to_archive(database, choose(database, name, encoder))
+                fit_to_archive(database, choose(database, name, encoder), on_progress)
                 report.rebuilt.append(name)
             except MedalikeError as error:
                 report.messages.append(f"'{name}' was not fitted. {error}")

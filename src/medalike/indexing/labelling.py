@@ -1,6 +1,6 @@
 """Brings labels into an archive, and fits its search to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from medalike.answering.queries import stored_image
 from medalike.errors import ArchiveError, MethodError
 from medalike.labels import LabelReport, LabelTable, from_folders, join
 from medalike.labels.labelling import Problem
+from medalike.records import Progress
 from medalike.store import Database, facts, forgotten, tables
 from medalike.store.catalogue import StoredCatalogue
 from medalike.store.labelling import set_image_labels, store_labelling
@@ -23,14 +24,17 @@ _OF_FORGOTTEN = Problem(
 )
 
 
-def label(database: Database, table: LabelTable, *, dry_run: bool) -> LabelReport:
+def label(
+    database: Database, table: LabelTable, on_progress: Callable[[Progress], object], *, dry_run: bool
+) -> LabelReport:
+    on_progress(Progress("Matching the table", 0, None))
     report = apply_table(database, table, dry_run=dry_run)
     with database.reading():
         if forgotten.returned_patients(database):
             report = replace(report, problems=(*report.problems, _OF_FORGOTTEN))
     if not dry_run:
         with suppress(MethodError):  # an encoder that is out of reach is no reason to refuse labels
-            refit(database, [choose(database, None, None)])
+            refit(database, [choose(database, None, None)], on_progress)
         refresh_tables(database)
     return report
 
@@ -68,8 +72,12 @@ def refresh_tables(database: Database) -> None:
             tables.values(database, field)
 
 
-def refit(database: Database, choices: Sequence[Choice]) -> None:
+def refit(
+    database: Database,
+    choices: Sequence[Choice],
+    on_progress: Callable[[Progress], object] = lambda progress: None,
+) -> None:
     """Fits now, so that the first search need not."""
     for choice in choices:
         with database.reading(), suppress(ArchiveError):  # there may be nothing to fit yet
-            fit_to_archive(database, choice)
+            fit_to_archive(database, choice, on_progress)
