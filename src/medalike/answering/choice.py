@@ -24,8 +24,18 @@ def choose(database: Database | None, method: str | None, encoder: str | None) -
     name = MethodName.parse(method)
     if not name.uses_encoder:
         return Choice(str(name), load_method(method), None)
+    if database and "numbers" not in name.options:
+        name = MethodName.parse(in_numbers(method, database.setting("numbers")))
     encoder = lasting_name(encoder or (database and database.setting("encoder")) or DEFAULT_ENCODER)
-    return Choice(str(name), load_method(method, encoder), encoder)
+    return Choice(str(name), load_method(str(name), encoder), encoder)
+
+
+def in_numbers(method: str, numbers: str | None) -> str:
+    """The method's name, with its encoder in these numbers. An archive has its own once a GPU indexed it."""
+    name = MethodName.parse(method)
+    if numbers and name.uses_encoder:
+        name = MethodName(name.name, dict(sorted({**name.options, "numbers": numbers}.items())))
+    return str(name)
 
 
 def default_names(database: Database, encoder: str | None) -> list[str]:
@@ -39,4 +49,4 @@ def default_names(database: Database, encoder: str | None) -> list[str]:
             f"This archive was indexed with '{held[0]}', which is not part of medalike and is loaded only "
             "when you ask; name it with --method."
         )
-    return list(dict.fromkeys(map(str, names)))
+    return list(dict.fromkeys(in_numbers(str(name), database.setting("numbers")) for name in names))

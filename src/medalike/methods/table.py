@@ -61,6 +61,8 @@ def load_method(text: str, encoder: str = DEFAULT_ENCODER) -> Method:
     """Any method takes the options `descriptor`, `selector` and `classifier`, besides its own."""
     named = MethodName.parse(text)
     own = {key: value for key, value in named.options.items() if key not in _STAGE_OPTIONS}
+    is_lent_encoder = named.uses_encoder and "descriptor" in named.options
+    lent = {"numbers": own.pop("numbers")} if is_lent_encoder and "numbers" in own else {}
     builder = _builder(named)
     arguments = [encoder] if named.name == DEFAULT_METHOD else []
     try:
@@ -74,7 +76,8 @@ def load_method(text: str, encoder: str = DEFAULT_ENCODER) -> Method:
     if not isinstance(method, Method):
         raise MethodError(f"{named.name} is no method; make it a medalike.methods.Method, or return one.")
     if "descriptor" in named.options:
-        lender = load_method(_choose("descriptor", named.options, {name: name for name in BUILT_IN}), encoder)
+        lenders = {name: str(MethodName(name, lent)) for name in BUILT_IN}
+        lender = load_method(_choose("descriptor", named.options, lenders), encoder)
         method = replace(
             method, descriptor=lender.descriptor, projection=lender.projection, vocabulary=lender.vocabulary
         )
