@@ -83,6 +83,7 @@ class Archive:
         encoder: PathLike | None = None,
         workers: int | None = None,
         scheduler: PathLike | None = None,
+        device: str = "cpu",
         retry_skipped: bool = False,
         include_forgotten: bool = False,
         modality: str | Sequence[str] | None = None,
@@ -98,8 +99,9 @@ class Archive:
         methods are kept up to date. `modality`, `since` and `until` narrow a PACS. If one gives less than
         was asked, or `prune` is refused, what could be read is stored and `IncompleteError` is raised.
         With `scheduler`, an address or a scheduler file, a Dask cluster reads in place of local `workers`.
+        With `device` "cuda" or "cuda:N", the encoder runs on that GPU, in float32.
         """
-        from medalike.indexing.plan import Plan, index
+        from medalike.indexing.plan import Plan, card_for, index
         from medalike.labels import read_table
         from medalike.sources.narrowing import Narrowing
 
@@ -114,6 +116,7 @@ class Archive:
             encoder=_text(encoder),
             workers=workers,
             scheduler=_text(scheduler),
+            card=card_for(device, _text(scheduler)),
             retry_skipped=retry_skipped,
             include_forgotten=include_forgotten,
             on_progress=on_progress,

@@ -41,6 +41,10 @@ class ClusterError(MedalikeError):
     """A cluster is out of reach, or one of its workers is refused. What was indexed is kept."""
 
 
+class DeviceError(MedalikeError):
+    """A GPU is missing, has failed, or cannot do what was asked. What was indexed is kept."""
+
+
 class EvaluationError(MedalikeError):
     """An evaluation is wrongly set, or the archive holds too little for it."""
 

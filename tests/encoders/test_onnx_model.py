@@ -2,6 +2,7 @@
 
 import json
 
+import cards
 import numpy as np
 import onnx
 import pytest
@@ -11,6 +12,7 @@ from synthetic_pictures import blobs
 
 from medalike import Archive
 from medalike.encoders import open_encoder
+from medalike.encoders.cuda import Card
 from medalike.errors import MethodError
 
 STATED = {"size": 32, "mean": [0.2, 0.2, 0.2], "std": [0.2, 0.4, 0.8]}
@@ -90,3 +92,15 @@ def test_an_archive_remembers_the_model(tmp_path):
     with Archive.open(tmp_path / "archive", create=True) as archive:
         archive.index(tmp_path / "images", encoder=write_model(tmp_path, STATED), workers=1)
         assert archive.search(tmp_path / "query.png").hits[0].path.endswith("green.png")
+
+
+def test_a_card_adds_to_the_vectors_that_a_processor_made(archive, monkeypatch, tmp_path):
+    cards.stand_in(monkeypatch)
+    model = write_model(tmp_path, STATED)
+    for seed, device in enumerate(["cpu", "cuda"]):
+        Image.fromarray(blobs(50, seed)).save(tmp_path / f"{device}.png")
+        archive.index(tmp_path / f"{device}.png", encoder=model, device=device, workers=1)
+    assert archive.status().methods == {"encoder": 2}
+    encoder, pictures = open_encoder(model), [blobs(50), blobs(70)[..., 0].copy()]
+    found = encoder.on_card(Card(0))([*map(encoder.framed, pictures)])
+    np.testing.assert_array_equal([each.vectors[0] for each in found], [*map(encoder.vector, pictures)])

@@ -36,8 +36,12 @@ def index(
     ] = None,
     encoder: options.Encoder = None,
     workers: Annotated[
-        int | None, Option(metavar="N", min=1, help="Processes. By default one a core, up to 8.")
+        int | None,
+        Option(metavar="N", min=1, help="Processes. By default one a core, up to 8, or 16 with a GPU."),
     ] = None,
+    device: Annotated[
+        str, Option(metavar="NAME", help="Where the encoder runs: cpu, cuda, or cuda:N for card N.")
+    ] = "cpu",
     scheduler: Annotated[
         str | None,
         Option(
@@ -84,8 +88,7 @@ def index(
     from medalike.sources.narrowing import Narrowing
     from medalike.store.database import FILE_NAME
 
-    if workers and scheduler is not None:
-        raise BadParameter("a scheduler brings its own; leave one of the two out.", param_hint="--workers")
+    _check_usage(workers, device, scheduler)
     table = TableOptions(
         key=key,
         label_column=label_column,
@@ -105,7 +108,7 @@ def index(
     selection = named(roots, Narrowing.parse(modality or (), since, until))
     try:
         if roots and not os.path.lexists(archive.expanduser() / FILE_NAME):
-            _rehearse(labels, table, method, encoder, scheduler)
+            _rehearse(labels, table, method or [], encoder, scheduler, device)
             selection.check_servers()
         with Archive.open(archive, create=bool(roots)) as opened, terminal.progress() as on_progress:
             report = opened.index(
@@ -117,6 +120,7 @@ def index(
                 encoder=encoder,
                 workers=workers,
                 scheduler=scheduler,
+                device=device,
                 retry_skipped=retry_skipped,
                 include_forgotten=include_forgotten,
                 modality=modality,
@@ -141,26 +145,33 @@ def index(
         raise shortfall
 
 
+def _check_usage(workers: int | None, device: str, scheduler: str | None) -> None:
+    from medalike.errors import DeviceError
+    from medalike.indexing.plan import card_for
+
+    if workers and scheduler is not None:
+        raise BadParameter("a scheduler brings its own; leave one of the two out.", param_hint="--workers")
+    try:
+        card_for(device, scheduler)
+    except DeviceError as error:
+        raise BadParameter(str(error), param_hint="--device") from None
+
+
 def _rehearse(
     labels: Path | None,
     table: "TableOptions",
-    methods: list[str] | None,
+    methods: list[str],
     encoder: str | None,
     scheduler: str | None,
+    device: str,
 ) -> None:
     """Fails where the run would, before that leaves an empty archive behind."""
-    from medalike.answering.choice import choose
-    from medalike.indexing.cluster import cluster_reader
+    from medalike.indexing.plan import card_for, rehearse
     from medalike.labels import read_table
-    from medalike.methods import DEFAULT_METHOD
 
     if labels:
         read_table(labels, table)
-    if scheduler is not None:
-        with cluster_reader(scheduler, []):
-            pass
-    for method in methods or [DEFAULT_METHOD]:
-        choose(None, method, encoder).method.descriptor.prepare()
+    rehearse(methods, encoder, scheduler, card_for(device, scheduler))
 
 
 def _totals(report: "IndexReport") -> str:

@@ -1,15 +1,18 @@
 """The default descriptor: DINOv2's patch tokens, pooled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from medalike.arrays import Floats, Picture
-from medalike.descriptors import Descriptions, Descriptor, Stage
+from medalike.descriptors import Descriptions, Stage
 from medalike.descriptors.patches import WIDTH, encode
+from medalike.encoders.base import Describe, Encoder, Framed
+from medalike.encoders.cuda import Card
 from medalike.encoders.framing import content_box, square
-from medalike.encoders.network import DEPTHS, GRAPH_VERSION, SIDE, Numbers, load_network
+from medalike.encoders.network import DEPTHS, GRAPH_VERSION, SIDE, Numbers, graph_file, load_network
 from medalike.encoders.weights import Weights
 from medalike.records import Box
 
@@ -22,7 +25,7 @@ _CENTRE_SPREAD = 0.18
 
 
 @dataclass(frozen=True)
-class Dinov2(Descriptor):
+class Dinov2(Encoder):
     weights: Weights
     numbers: Numbers = "int8"
 
@@ -41,18 +44,15 @@ class Dinov2(Descriptor):
 
     def description(self, picture: Picture) -> Descriptions:
         box = content_box(picture)
-        tokens = self.tokens(picture, box)
-        return Descriptions(
-            pool(tokens).astype(self.precision)[None],
-            encode(np.hstack(list(tokens)), box, picture.shape)[None],
-        )
+        return self._description(self.tokens(picture, box), box, picture.shape)
+
+    def framed(self, picture: Picture) -> Framed:
+        box = content_box(picture)
+        return Framed(square(picture[box.slices], SIDE, None), box, picture.shape)
 
     def tokens(self, picture: Picture, box: Box) -> Floats:
         """Depths x patches x CHANNELS for the part of the picture in `box`, row by row."""
-        tokens = load_network(self.weights, self.numbers).tokens(square(picture[box.slices], SIDE))
-        width = tokens.shape[-1]
-        # A wider model gives an even spread of its channels.
-        return tokens if width == CHANNELS else tokens[..., np.arange(CHANNELS) * width // CHANNELS]
+        return _narrowed(load_network(self.weights, self.numbers).tokens(square(picture[box.slices], SIDE)))
 
     def stages(self, picture: Picture) -> list[Stage]:
         box = content_box(picture)
@@ -63,6 +63,29 @@ class Dinov2(Descriptor):
             Stage.of_image("Deep-layer patches (alike in colour)", _colours(deep)),
             *super().stages(picture),
         ]
+
+    def _load_on(self, card: Card) -> Describe:
+        run = card.load(graph_file(self.weights, "batched"))
+
+        def describe(pictures: Sequence[Framed]) -> list[Descriptions]:
+            depths = run(np.stack([square(each.pixels, SIDE) for each in pictures]))
+            return [
+                self._description(_narrowed(np.stack(tokens)[:, 1:]), picture.box, picture.shape)
+                for picture, *tokens in zip(pictures, *depths, strict=True)
+            ]
+
+        return describe
+
+    def _description(self, tokens: Floats, box: Box, shape: tuple[int, ...]) -> Descriptions:
+        return Descriptions(
+            pool(tokens).astype(self.precision)[None], encode(np.hstack(list(tokens)), box, shape)[None]
+        )
+
+
+def _narrowed(tokens: Floats) -> Floats:
+    """A wider model gives an even spread of its channels."""
+    width = tokens.shape[-1]
+    return tokens if width == CHANNELS else tokens[..., np.arange(CHANNELS) * width // CHANNELS]
 
 
 def pool(tokens: Floats) -> Floats:

@@ -17,8 +17,11 @@ from medalike.arrays import Floats
 from medalike.encoders.weights import Weights
 from medalike.errors import MethodError
 
-Products = Literal["float32", "int8", "uint8"]
-"""The type of the weights in matrix products. The two 8-bit types hold the same numbers."""
+Products = Literal["float32", "int8", "uint8", "batched"]
+"""The type of the weights in matrix products. The two 8-bit types hold the same numbers.
+
+`batched` is float32 for a stack of any number of pictures, in operators that the CUDA provider has.
+"""
 
 _HEAD_WIDTH = 64
 _PATCH_SIDE = 14
@@ -62,10 +65,11 @@ class _Builder:
             tokens = self._feed_forward(tokens, f"encoder.layer.{layer}.")
             if layer + 1 in taps:
                 outputs.append(self._node("MatMul", self._normalise(tokens), self._turn.T))
+        stack = ["pictures"] if self._products == "batched" else []
         graph = helper.make_graph(
             self._nodes,
             "dinov2",
-            [helper.make_tensor_value_info("pixels", TensorProto.UINT8, [side, side, 3])],
+            [helper.make_tensor_value_info("pixels", TensorProto.UINT8, [*stack, side, side, 3])],
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
             self._constants,
         )
@@ -81,14 +85,23 @@ class _Builder:
         # Scaling the pixels is linear, so it folds into the kernel.
         kernel = kernel.transpose(0, 2, 3, 1) / np.array(weights.std)
         bias = bias - (kernel * np.array(weights.mean)).sum(axis=(1, 2, 3))
+        matrix = kernel.reshape(self._width, -1).T / 255 @ self._turn
+        positions = self._tensors["embeddings.position_embeddings"]
+        first = (self._tensors["embeddings.cls_token"] + positions[:, :1]) @ self._turn
+        places = (_resampled(positions[0, 1:], grid) + bias) @ self._turn
+        if self._products == "batched":
+            rows = self._node("Cast", pixels, to=1)
+            rows = self._node("Reshape", rows, np.array([-1, patch, grid, patch * 3]))
+            rows = self._node("Transpose", rows, perm=[0, 2, 1, 3])
+            rows = self._node("Reshape", rows, np.array([-1, grid * grid, len(matrix)]))
+            # A row of zeros makes room for the first token, with no need to know the number of pictures.
+            patches = self._node("Pad", self._node("MatMul", rows, matrix), np.array([0, 1, 0, 0, 0, 0]))
+            return self._node("Add", patches, np.vstack([first[0], places]))
         rows = self._node("Reshape", pixels, np.array([grid, patch, grid, patch * 3]))
         rows = self._node("Transpose", rows, perm=[0, 2, 1, 3])
         rows = self._node("Cast", self._node("Reshape", rows, np.array([1, grid * grid, -1])), to=1)
-        patches = self._node("MatMul", rows, kernel.reshape(self._width, -1).T / 255 @ self._turn)
-        positions = self._tensors["embeddings.position_embeddings"]
-        patches = self._node("Add", patches, (_resampled(positions[0, 1:], grid) + bias) @ self._turn)
-        first = self._tensors["embeddings.cls_token"] + positions[:, :1]
-        return self._node("Concat", first @ self._turn, patches, axis=1)
+        patches = self._node("Add", self._node("MatMul", rows, matrix), places)
+        return self._node("Concat", first, patches, axis=1)
 
     def _attend(self, tokens: str, prefix: str) -> str:
         parts = [self._layer(f"{prefix}attention.attention.{part}") for part in ("query", "key", "value")]
@@ -105,6 +118,8 @@ class _Builder:
         hidden = self._normalised_linear(tokens, f"{prefix}norm2", *self._layer(f"{prefix}mlp.fc1"))
         hidden = self._node("Gelu", hidden, domain=_CONTRIB)
         matrix, bias = self._branch_end(f"{prefix}mlp.fc2", f"{prefix}layer_scale2")
+        if self._products == "batched":
+            return self._node("Add", tokens, self._linear(hidden, matrix, bias))
         peak = self._node("Add", self._node("ReduceMax", hidden, axes=[-1]), np.array([_GELU_DIP]))
         scaled = self._linear(self._node("Div", hidden, peak), matrix, np.zeros_like(bias))
         return self._node("Add", tokens, self._node("Add", self._node("Mul", scaled, peak), bias))
@@ -122,7 +137,7 @@ class _Builder:
         return self._node("LayerNormalization", tokens, np.ones(self._width), epsilon=1e-6)
 
     def _linear(self, rows: str, matrix: Floats, bias: Floats) -> str:
-        if self._products == "float32":
+        if self._products in ("float32", "batched"):
             return self._node("Add", self._node("MatMul", rows, matrix.T), bias)
         step = np.abs(matrix).max(axis=1) / 127 + 1e-12
         zero = np.full(len(step), 128 if self._products == "uint8" else 0, self._products)

@@ -10,6 +10,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from medalike.arrays import Floats, Picture
+from medalike.encoders.framing import pattern
 from medalike.encoders.runtime import open_session
 from medalike.encoders.weights import Weights
 from medalike.errors import MethodError
@@ -46,10 +47,8 @@ class Network:
         return np.concatenate(self._session.run(None, {"pixels": pixels}))[:, 1:]
 
     def probe(self) -> Floats:
-        """The mean token of a test pattern with edges, gradients and fine texture."""
-        y, x = np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j]
-        pattern = (np.hypot(x, y) < 0.9) * (128 + 60 * np.sin(25 * x * x + 9 * y) + 60 * x * y)
-        return np.asarray(self.tokens(np.dstack([pattern.astype(np.uint8)] * 3))[-1].mean(axis=0))
+        """The mean token of a test pattern."""
+        return np.asarray(self.tokens(np.dstack([pattern(SIDE)] * 3))[-1].mean(axis=0))
 
 
 def load_network(weights: Weights, numbers: Numbers) -> Network:
@@ -72,8 +71,8 @@ def _quantised(weights: Weights) -> Network:
     )
 
 
-def _cached(weights: Weights, products: "Products") -> tuple[Network, Floats]:
-    """The network, and what its probe gives in float32."""
+def graph_file(weights: Weights, products: "Products") -> Path:
+    """Built on first use, with what its probe gives in float32 beside it."""
     graph = cache_folder() / f"dinov2-{weights.identity}-{products}-v{GRAPH_VERSION}.onnx"
     expected = graph.with_suffix(".npy")
     try:
@@ -84,8 +83,13 @@ def _cached(weights: Weights, products: "Products") -> tuple[Network, Floats]:
             f"The encoder cannot be saved in {graph.parent} ({error.strerror}); "
             "free some space, or set MEDALIKE_CACHE to another folder."
         ) from None
+    return graph
+
+
+def _cached(weights: Weights, products: "Products") -> tuple[Network, Floats]:
+    graph = graph_file(weights, products)
     try:
-        return Network(open_session(graph)), np.load(expected)
+        return Network(open_session(graph)), np.load(graph.with_suffix(".npy"))
     except Exception as error:  # ONNX Runtime's failures have no common base
         raise MethodError(f"The cached encoder {graph} does not load; delete it and retry.") from error
 

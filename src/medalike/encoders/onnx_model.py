@@ -1,6 +1,7 @@
 """The user's own ONNX image model as a descriptor."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -9,18 +10,21 @@ from typing import Any, Self
 import numpy as np
 
 from medalike.arrays import Floats, Picture
-from medalike.descriptors import Descriptor
+from medalike.descriptors import Descriptions
+from medalike.encoders.base import Describe, Encoder, Framed
+from medalike.encoders.cuda import Card
 from medalike.encoders.framing import square
 from medalike.encoders.runtime import open_session
 from medalike.encoders.weights import sha256
 from medalike.errors import MethodError
+from medalike.records import Box
 
 MOST_VALUES = 2048
 _EXAMPLE = '{"size": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}'
 
 
 @dataclass(frozen=True)
-class OnnxModel(Descriptor):
+class OnnxModel(Encoder):
     """Takes 1 x channels x size x size floats: (pixel / 255 - mean) / std. One mean asks for grey."""
 
     path: Path = field(repr=False)
@@ -64,16 +68,39 @@ class OnnxModel(Descriptor):
             )
 
     def describe(self, picture: Picture) -> Floats:
+        session = _session(self)
+        return _pooled(session.run(self._outputs, {session.get_inputs()[0].name: self._input(picture)}))
+
+    def framed(self, picture: Picture) -> Framed:
+        height, width = picture.shape[:2]
+        return Framed(square(picture, self.size, None), Box(0, 0, width, height), picture.shape)
+
+    def _load_on(self, card: Card) -> Describe:
+        run = card.load(self.path, self._outputs)
+
+        def describe(pictures: Sequence[Framed]) -> list[Descriptions]:
+            """One at a time, which is all that the model has to allow."""
+            vectors = (_pooled(run(self._input(each.pixels))) for each in pictures)
+            return [Descriptions(vector.astype(self.precision)[None]) for vector in vectors]
+
+        return describe
+
+    @property
+    def _outputs(self) -> list[str] | None:
+        return [self.output] if self.output else None
+
+    def _input(self, picture: Picture) -> Floats:
         pixels = square(picture, self.size) / 255
         if len(self.mean) == 1:
             pixels = pixels.mean(axis=2, keepdims=True)
-        batch = ((pixels - self.mean) / self.std).transpose(2, 0, 1)[None].astype(np.float32)
-        session = _session(self)
-        outputs = [self.output] if self.output else None
-        result = session.run(outputs, {session.get_inputs()[0].name: batch})[0][0]
-        # Tokens x channels, or channels x rows x columns, are averaged over the picture.
-        vector = result.mean(axis={1: (), 2: 0, 3: (1, 2)}[result.ndim], dtype=np.float32)
-        return np.asarray(vector / max(np.linalg.norm(vector), 1e-12))
+        return ((pixels - self.mean) / self.std).transpose(2, 0, 1)[None].astype(np.float32)
+
+
+def _pooled(outputs: Sequence[Floats]) -> Floats:
+    """Tokens x channels, or channels x rows x columns, are averaged over the picture."""
+    result = outputs[0][0]
+    vector = result.mean(axis={1: (), 2: 0, 3: (1, 2)}[result.ndim], dtype=np.float32)
+    return np.asarray(vector / max(np.linalg.norm(vector), 1e-12))
 
 
 @cache

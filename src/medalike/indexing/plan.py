@@ -8,14 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from medalike.answering.choice import Choice, choose, default_names
-from medalike.errors import ClusterError, SourceError, TableError
+from medalike.encoders.base import Encoder
+from medalike.encoders.cuda import Card
+from medalike.errors import ClusterError, DeviceError, SourceError, TableError
+from medalike.indexing import numbers
 from medalike.indexing.cluster import cluster_reader
+from medalike.indexing.gpu import gpu_reader
 from medalike.indexing.labelling import apply_folders, apply_table, refit, refresh_tables
 from medalike.indexing.reading import Reader
 from medalike.indexing.run import Job, run
 from medalike.indexing.selection import select
 from medalike.indexing.workers import read_locally
 from medalike.labels import LabelTable
+from medalike.methods import DEFAULT_METHOD
 from medalike.records import IndexReport, Progress
 from medalike.sources.addresses import check_viewer_template
 from medalike.sources.narrowing import Narrowing
@@ -35,13 +40,14 @@ class Plan:
     encoder: str | None
     workers: int | None
     scheduler: str | None
+    card: Card | None
     retry_skipped: bool
     include_forgotten: bool
     on_progress: Callable[[Progress], object]
 
 
 class IncompleteError(SourceError):
-    """`index` stored what it could, as `report` tells, but a PACS fell short or pruning was refused."""
+    """`index` stored what it could, as `report` tells, but a PACS fell short or a step was refused."""
 
     def __init__(self, message: str, report: IndexReport) -> None:
         super().__init__(message)
@@ -53,6 +59,23 @@ def check_labels(from_table: bool, from_folders: bool) -> None:
         raise TableError("Labels can come from a table or from folders, not both at once; choose one.")
 
 
+def card_for(device: str, scheduler: str | None) -> Card | None:
+    card = Card.named(device)
+    if card and scheduler is not None:
+        raise DeviceError("A scheduler's workers use their processors; give it or a GPU, not both.")
+    return card
+
+
+def rehearse(methods: Sequence[str], encoder: str | None, scheduler: str | None, card: Card | None) -> None:
+    """Opens what a first run would read with. It needs no archive."""
+    choices = [choose(None, name, encoder) for name in methods or [DEFAULT_METHOD]]
+    if card:
+        choices = numbers.in_float32(choices, methods)
+    with _reader(choices, None, scheduler, card):
+        for choice in choices:
+            choice.method.descriptor.prepare()
+
+
 def index(database: Database, plan: Plan) -> IndexReport:
     check_labels(bool(plan.table), plan.labels_from_folders)
     if plan.viewer_url:
@@ -61,17 +84,18 @@ def index(database: Database, plan: Plan) -> IndexReport:
         selection = select(database, plan.sources, plan.narrowing)
     if plan.labels_from_folders and not selection.roots:
         raise TableError("No folder is being indexed that could name labels; give a table with --labels.")
-    names = plan.methods or default_names(database, plan.encoder)
-    choices = [choose(database, name, plan.encoder) for name in names]
+    choices = _choices(database, plan)
     distinct = list({fingerprint(choice.method.descriptor): choice for choice in choices}.values())
     with database.sole_writer(), ExitStack() as reading:
-        read = reading.enter_context(_reader(plan, distinct))
+        read = reading.enter_context(_reader(distinct, plan.workers, plan.scheduler, plan.card))
         for choice in choices:
             choice.method.descriptor.prepare()
         with database.writing():
             spaces = [add_space(database, c.method.descriptor, c.name, c.encoder) for c in distinct]
             if not database.setting("encoder"):
                 _adopt_encoder(database, choices)
+            if plan.card and database.setting("encoder") in {choice.encoder for choice in choices}:
+                numbers.adopt_float32(database, choices)  # at once where it can, as the run may be stopped
             if plan.viewer_url is not None:
                 pacs.set_viewer(database, plan.viewer_url)
         job = Job(
@@ -87,6 +111,7 @@ def index(database: Database, plan: Plan) -> IndexReport:
         reading.close()
         with database.writing():
             _adopt_encoder(database, choices)  # a new one takes over only once its vectors are there
+            shortfalls += numbers.adopt_float32(database, choices) if plan.card else []
         report.messages += selection.messages()
         try:
             report.messages += _label(database, plan, selection.roots)
@@ -104,12 +129,34 @@ def index(database: Database, plan: Plan) -> IndexReport:
     return report
 
 
-def _reader(plan: Plan, choices: Sequence[Choice]) -> AbstractContextManager[Reader]:
-    if plan.scheduler is None:
-        return nullcontext(partial(read_locally, [c.method.descriptor for c in choices], plan.workers))
-    if plan.workers is not None:
+def _choices(database: Database, plan: Plan) -> list[Choice]:
+    names = plan.methods or default_names(database, plan.encoder)
+    choices = [choose(database, name, plan.encoder) for name in names]
+    if plan.card:
+        plan.card.check()
+        choices = numbers.in_float32(choices, plan.methods)
+        with database.reading():
+            numbers.check_eight_bits(database, choices, plan.methods, of_all_sources=not plan.sources)
+    return choices
+
+
+def _reader(
+    choices: Sequence[Choice], workers: int | None, scheduler: str | None, card: Card | None
+) -> AbstractContextManager[Reader]:
+    descriptors = [choice.method.descriptor for choice in choices]
+    if card:
+        encoder = next((choice.method.descriptor for choice in choices if choice.encoder), None)
+        if not isinstance(encoder, Encoder):
+            raise DeviceError(
+                "Only the encoder runs on a GPU, and these methods do not use it; give --device cpu, or add "
+                f"--method {DEFAULT_METHOD}."
+            )
+        return nullcontext(gpu_reader(descriptors, encoder, card, workers))
+    if scheduler is None:
+        return nullcontext(partial(read_locally, descriptors, workers))
+    if workers is not None:
         raise ClusterError("A scheduler brings its own workers; give it or their number, not both.")
-    return cluster_reader(plan.scheduler, choices)
+    return cluster_reader(scheduler, choices)
 
 
 def _label(database: Database, plan: Plan, roots: Sequence[str]) -> Sequence[str]:

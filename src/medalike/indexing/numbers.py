@@ -1,0 +1,71 @@
+"""A GPU has no 8-bit products, so an archive that one indexes keeps float32 vectors. A CPU makes them too."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from medalike.answering.choice import Choice, choose, in_numbers
+from medalike.arrays import Ints
+from medalike.encoders import Dinov2
+from medalike.errors import DeviceError
+from medalike.methods import DEFAULT_METHOD, MethodName
+from medalike.store import Database
+from medalike.store.spaces import described_images, find_space
+
+
+def in_float32(choices: Sequence[Choice], asked: Sequence[str]) -> list[Choice]:
+    """The choices as a GPU can make them. `asked` are the methods that the user named."""
+    if "int8" in _numbers_in(asked):
+        raise DeviceError("A GPU cannot make 8-bit vectors; leave out numbers=int8, or give --device cpu.")
+    return [
+        choose(None, in_numbers(each.name, "float32"), each.encoder) if _dinov2([each]) else each
+        for each in choices
+    ]
+
+
+def check_eight_bits(
+    database: Database, choices: Sequence[Choice], asked: Sequence[str], *, of_all_sources: bool
+) -> None:
+    """Vectors in 8 bits give way only if the user says so, and only all together."""
+    if not (encoder := _dinov2(choices)) or database.setting("numbers"):
+        return
+    is_meant = of_all_sources and "float32" in _numbers_in(asked)
+    if not is_meant and len(_described(database, replace(encoder, numbers="int8"))):
+        name = next(choice.encoder for choice in choices if choice.encoder)
+        other = "" if name == database.setting("encoder") else f" --encoder {name}"
+        raise DeviceError(
+            "This archive has 8-bit vectors, which a GPU cannot make; give --device cpu, or first describe "
+            f"all its images again with 'medalike index --device cuda --method {DEFAULT_METHOD}:"
+            f"numbers=float32{other}', naming no source."
+        )
+
+
+def adopt_float32(database: Database, choices: Sequence[Choice]) -> list[str]:
+    """Makes it the archive's default, or says why not: no image may drop out of the search."""
+    if not (encoder := _dinov2(choices)) or database.setting("numbers"):
+        return []
+    before, after = _described(database, replace(encoder, numbers="int8")), _described(database, encoder)
+    if left := len(np.setdiff1d(before, after, assume_unique=True)):
+        return [
+            f"The archive still searches its 8-bit vectors, since {left:,} of its images could not be read "
+            "again; restore their files or add --prune and run this again, or run a plain 'medalike index'."
+        ]
+    database.set("numbers", "float32")
+    return []
+
+
+def _numbers_in(methods: Sequence[str]) -> set[str]:
+    names = map(MethodName.parse, methods)
+    return {name.options.get("numbers", "").lower() for name in names if name.uses_encoder}
+
+
+def _dinov2(choices: Sequence[Choice]) -> Dinov2 | None:
+    """A user's own model has the same numbers on any device."""
+    encoders = (choice.method.descriptor for choice in choices if choice.encoder)
+    return next((each for each in encoders if isinstance(each, Dinov2)), None)
+
+
+def _described(database: Database, encoder: Dinov2) -> Ints:
+    space = find_space(database, encoder)
+    return described_images(database, space) if space else np.empty(0, int)

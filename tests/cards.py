@@ -1,0 +1,42 @@
+"""A card for machines without one: all of the GPU's path runs, but on ONNX Runtime's CPU provider."""
+
+import sys
+
+import pytest
+
+from medalike.cli import main
+from medalike.encoders import cuda
+from medalike.errors import DeviceError
+
+STAND_IN = "CPUExecutionProvider"
+COMMAND = [sys.executable, __file__]
+
+
+def stand_in(monkeypatch):
+    monkeypatch.setattr(cuda, "PROVIDER", STAND_IN)
+
+
+def upset(monkeypatch, fault):
+    """From now on, `fault(batch, outputs)` gives the outputs of the card's sessions."""
+    open_session = cuda.open_session
+
+    def open_upset(*arguments, **options):
+        session = open_session(*arguments, **options)
+        run = session.run
+        session.run = lambda names, inputs: fault(*inputs.values(), run(names, inputs))
+        return session
+
+    monkeypatch.setattr(cuda, "open_session", open_upset)
+
+
+def real_card():
+    try:
+        cuda.Card(0).check()
+    except DeviceError as error:
+        pytest.skip(f"needs a GPU: {error}")
+    return cuda.Card(0)
+
+
+if __name__ == "__main__":
+    cuda.PROVIDER = STAND_IN
+    main()

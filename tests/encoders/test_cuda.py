@@ -1,0 +1,113 @@
+"""Opening a card, and what it gives."""
+
+import json
+from pathlib import Path
+from unittest.mock import Mock
+
+import cards
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from synthetic_pictures import blobs
+
+from medalike.encoders import cuda, dinov2, open_encoder
+from medalike.encoders.cuda import Card
+from medalike.encoders.network import SIDE, graph_file
+from medalike.encoders.runtime import load_runtime
+from medalike.errors import DeviceError, MethodError
+
+ENCODER = open_encoder(numbers="float32")
+
+
+@pytest.fixture(scope="module", params=["stand-in", "real"])
+def describe(request):
+    with pytest.MonkeyPatch.context() as patch:
+        cards.real_card() if request.param == "real" else cards.stand_in(patch)
+        return ENCODER.on_card(Card(0))
+
+
+@settings(max_examples=6)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([1, 30, SIDE, 400]), st.integers(0, 40), st.booleans()),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_a_card_describes_each_picture_of_a_batch_as_a_processor_does(describe, kinds):
+    pictures = []
+    for seed, (side, border, is_grey) in enumerate(kinds):
+        picture = np.pad(blobs(400, seed)[:side, :side], [(border, 0), (0, 2 * border), (0, 0)])
+        pictures.append(picture[..., 0].copy() if is_grey else picture)
+    for picture, found in zip(pictures, describe([*map(ENCODER.framed, pictures)]), strict=True):
+        expected = ENCODER.description(picture)
+        assert found.vectors.dtype == expected.vectors.dtype
+        np.testing.assert_allclose(found.vectors, expected.vectors, rtol=2e-3, atol=1e-3)
+        assert np.unpackbits(found.patches ^ expected.patches).mean() < 1e-3
+
+
+def test_a_real_card_runs_every_operator(tmp_path):
+    session = cards.real_card().session(graph_file(ENCODER.weights, "batched"), tmp_path / "profile")
+    session.run(None, {"pixels": np.stack([blobs(SIDE)] * 3)})
+    events = json.loads(Path(session.end_profiling()).read_bytes())
+    assert {each["args"]["provider"] for each in events if "provider" in each["args"]} == {cuda.PROVIDER}
+    assert session.get_provider_options()[cuda.PROVIDER]["use_tf32"] == "0"
+
+
+def test_the_batched_graph_keeps_to_operators_that_the_cuda_provider_has():
+    """Look any other up in ONNX Runtime's list of kernels, by type and opset, or a card would idle for it."""
+    model = onnx.load(graph_file(ENCODER.weights, "batched"))
+    assert {each.domain: each.version for each in model.opset_import} == {"": 17, "com.microsoft": 1}
+    assert {node.op_type for node in model.graph.node} == {
+        *("Cast", "Reshape", "Transpose", "MatMul", "Pad", "Add", "Split", "LayerNormalization"),
+        *("Gelu", "MultiHeadAttention"),
+    }
+
+
+@pytest.mark.parametrize(("device", "card"), [("cpu", None), ("cuda", Card(0)), ("CUDA:3", Card(3))])
+def test_devices_are_named(device, card):
+    assert Card.named(device) == card
+
+
+@pytest.mark.parametrize("device", ["", "gpu", "cuda:", "cuda:-1", "cuda:0,1", "cpu:0", "cuda:" + "9" * 30])
+def test_other_devices_are_refused(device):
+    with pytest.raises(DeviceError, match="give cpu, cuda, or cuda:N"):
+        Card.named(device)
+
+
+def test_a_session_that_moved_to_the_processor_is_refused(monkeypatch):
+    """As the GPU build does without a driver: it lists the provider, and then does without it."""
+    monkeypatch.setattr(load_runtime(), "get_available_providers", lambda: [cuda.PROVIDER])
+    open_session = cuda.open_session
+    monkeypatch.setattr(cuda, "open_session", lambda graph, **options: open_session(graph))
+    with pytest.raises(DeviceError, match=r"cuda:2 is out of reach.*nvidia-smi"):
+        Card(2).check()
+
+
+def test_a_failing_run_does_not_move_to_the_processor(monkeypatch):
+    cards.stand_in(monkeypatch)
+    session = Card(0).session(cuda._smallest_graph())
+    failure = load_runtime().capi.onnxruntime_pybind11_state.EPFail
+    session._sess = Mock(wraps=session._sess, run=Mock(side_effect=failure("lost")))
+    with pytest.raises(failure):
+        session.run(None, {"x": np.ones(1, np.float32)})
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda each: each * 1.03, lambda each: each[::-1], lambda each: each * np.nan]
+)
+def test_a_card_that_disagrees_with_the_processor_is_refused(monkeypatch, fault):
+    cards.stand_in(monkeypatch)
+    cards.upset(monkeypatch, lambda batch, outputs: [*map(fault, outputs)])
+    with pytest.raises(DeviceError, match="other vectors than the processor"):
+        ENCODER.on_card(Card(0))
+
+
+def test_a_damaged_batched_graph_is_named(monkeypatch, tmp_path):
+    cards.stand_in(monkeypatch)
+    (tmp_path / "cut.onnx").write_bytes(graph_file(ENCODER.weights, "batched").read_bytes()[:1000])
+    monkeypatch.setattr(dinov2, "graph_file", lambda weights, products: tmp_path / "cut.onnx")
+    with pytest.raises(MethodError, match=r"cut\.onnx does not load; delete it"):
+        ENCODER.on_card(Card(0))

@@ -1,0 +1,238 @@
+"""`index --device cuda`. Where there is no card, ONNX Runtime's CPU provider stands in for it."""
+
+import os
+import re
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import cards
+import nibabel
+import numpy as np
+import pytest
+import tiny_method
+from archives import ENVIRONMENT, TINY, names, write_png
+from clusters import end, wait_until
+from dicom_files import phantom
+
+from medalike import Archive
+from medalike.encoders import cuda
+from medalike.encoders.runtime import load_runtime
+from medalike.errors import DeviceError
+from medalike.indexing import gpu
+from medalike.indexing.plan import IncompleteError
+
+FLOAT32 = "encoder:numbers=float32"
+
+
+@pytest.fixture
+def card(monkeypatch):
+    cards.stand_in(monkeypatch)
+
+
+def write_source(folder, seeds, widths=None):
+    for seed in seeds:
+        write_png(folder / f"{seed:02}.png", seed, (widths or {}).get(seed, 64))
+    return folder
+
+
+def rows(folder, query):
+    with closing(sqlite3.connect(folder / "archive.sqlite")) as database:
+        return database.execute(query).fetchall()
+
+
+def index(archive, *sources, **options):
+    return archive.index(*sources, **{"device": "cuda", "workers": 1} | options)
+
+
+@pytest.fixture
+def eight_bit(archive, tmp_path):
+    """An archive of three images, made on a processor."""
+    archive.index(write_source(tmp_path / "old", range(3)), workers=1)
+    return archive
+
+
+@pytest.mark.parametrize("kind", ["stand-in", "real"])
+def test_the_archive_is_the_one_that_a_processor_makes_in_float32(kind, monkeypatch, tmp_path):
+    cards.real_card() if kind == "real" else cards.stand_in(monkeypatch)
+    source = write_source(tmp_path / "source", range(11), {4: tiny_method.CRASHES, 7: tiny_method.RAISES})
+    (source / "02.txt").write_text("No image.")
+    volume = np.dstack([np.pad(phantom(seed), [(20, 0), (0, 5)]) for seed in range(20, 27)])
+    nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), source / "09.nii")
+    sizes = []
+    monkeypatch.setattr(gpu, "MOST_PICTURES", 4)
+    cards.upset(monkeypatch, lambda batch, outputs: sizes.append(len(batch)) or outputs)
+    for device, method in (("cpu", FLOAT32), ("cuda", "encoder")):
+        with Archive.open(tmp_path / device, create=True) as archive:
+            report = index(archive, source, device=device, method=[TINY, method], workers=2)
+            assert (report.images, report.skipped) == (16, 3)
+    assert (sum(sizes), max(sizes), min(sizes)) == (16 + 2, 4, 1)  # two are the check's
+
+    def both(query):
+        return rows(tmp_path / "cpu", query), rows(tmp_path / "cuda", query)
+
+    for query in (
+        *(f"SELECT * FROM {table}" for table in ("locations", "images", "previews", "spaces")),
+        "SELECT id, image, space FROM vectors",
+        "SELECT vector FROM vectors WHERE space = 1",
+    ):
+        expected, found = both(query)
+        assert found == expected
+    expected, found = (
+        np.frombuffer(b"".join(blob for (blob,) in each), "float16")
+        for each in both("SELECT vector FROM vectors WHERE space = 2 ORDER BY id")
+    )
+    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-3)
+    for (expected,), (found,) in zip(*both("SELECT code FROM patches ORDER BY id"), strict=True):
+        assert np.unpackbits(np.frombuffer(found, "u1") ^ np.frombuffer(expected, "u1")).mean() < 1e-3
+
+
+def test_a_laptop_searches_and_extends_the_archive_with_no_options(archive, tmp_path):
+    source = write_source(tmp_path / "source", range(3))
+    with pytest.MonkeyPatch.context() as patch:
+        cards.stand_in(patch)
+        index(archive, source)
+    write_source(source, [3])
+    assert archive.index(workers=1).images == 1
+    assert archive.status().methods == {FLOAT32: 4}
+    query = write_png(tmp_path / "query.png", 1, 128)
+    for method in (None, "encoder", "encoder:classifier=votes", "gamma:descriptor=encoder,selector=none"):
+        answer = archive.search(query, method=method)
+        assert (names(answer)[0], len(answer.hits)) == ("01", 4)
+
+
+def test_an_eight_bit_archive_is_refused_with_a_cure_that_works(card, eight_bit, medalike, tmp_path):
+    new = write_source(tmp_path / "new", [3])
+    for options in ([new], [], [new, "--method", FLOAT32]):
+        refusal = medalike("index", "-a", "archive", "--device", "cuda", *options)
+        assert refusal.code == 1
+        assert "has 8-bit vectors" in refusal.err
+    assert eight_bit.status().methods == {"encoder": 3}
+    cure = re.search("'medalike (.*?)'", refusal.err)[1].split()
+    assert medalike(*cure, "-a", "archive", "--workers", 1).code == 0
+    assert index(eight_bit, new).images == 1
+    write_source(new, [4])
+    assert eight_bit.index(workers=1).images == 1
+    assert eight_bit.status().methods == {"encoder": 3, FLOAT32: 5}
+    assert eight_bit.methods() == [FLOAT32]
+    query = write_png(tmp_path / "query.png", 9)
+    assert len(eight_bit.search(query).hits) == 5
+    assert len(eight_bit.search(query, method="encoder:numbers=int8").hits) == 3
+
+
+def test_float32_takes_over_only_when_no_image_would_drop_out(card, eight_bit, tmp_path):
+    shutil.move(tmp_path / "old" / "01.png", tmp_path / "query.png")
+    with pytest.raises(IncompleteError, match="still searches its 8-bit vectors, since 1 of"):
+        index(eight_bit, method=FLOAT32)
+    assert len(eight_bit.search(write_png(tmp_path / "other.png", 9)).hits) == 3
+    index(eight_bit, method=FLOAT32, prune=True)
+    assert eight_bit.methods() == [FLOAT32]
+
+
+@pytest.mark.parametrize(
+    ("failure", "sentence"),
+    [
+        ("Failed to allocate memory for requested buffer of size 28508160", "ran out of memory"),
+        (
+            "CUDA failure 719: unspecified launch failure ; GPU=0 ; hostname=h",
+            r"\(CUDA failure 719: [a-z ]+\)",
+        ),
+        (None, "other vectors than the processor"),
+    ],
+)
+def test_a_failure_on_the_card_ends_the_run_and_loses_nothing(
+    card, monkeypatch, archive, tmp_path, failure, sentence
+):
+    source = write_source(tmp_path / "source", range(3))
+    write_png(source / "01.png", 1, 1)
+
+    def fault(batch, outputs):
+        if np.ptp(batch):
+            return outputs
+        if failure:
+            raise RuntimeError(failure)
+        return [each * np.inf for each in outputs]
+
+    cards.upset(monkeypatch, fault)
+    with pytest.raises(DeviceError, match=sentence):
+        index(archive, source)
+    assert (archive.status().images, archive.skipped()) == (1, [])
+    assert archive.index(method="encoder", workers=1).images == 2
+    assert archive.status().methods == {FLOAT32: 3}
+
+
+def test_decoding_runs_ahead_of_the_card_but_only_so_far(card, monkeypatch, archive, tmp_path):
+    decoded, submit, counts = [], gpu.Workers._submit, []
+    monkeypatch.setattr(gpu.Workers, "_submit", lambda *given: decoded.append(submit(*given)) or decoded[-1])
+    monkeypatch.setattr("medalike.indexing.pool._BATCH_FILES", 1)
+
+    def slow_card(batch, outputs):
+        if decoded and not counts:
+            wait_until(lambda: len(decoded) >= 4 and all(each.done() for each in decoded))
+            counts.append(len(decoded))
+        return outputs
+
+    cards.upset(monkeypatch, slow_card)
+    assert index(archive, write_source(tmp_path / "source", range(7))).images == 7
+    assert counts == [4]
+
+
+def test_a_file_that_stalls_is_skipped_alone(card, monkeypatch, archive, tmp_path):
+    monkeypatch.setenv("TINY_STALL", str(tmp_path / "stalled"))
+    monkeypatch.setenv("MEDALIKE_FILE_SECONDS", "2")
+    source = write_source(tmp_path / "source", range(4), {2: tiny_method.STALLS})
+    assert index(archive, source, method=["encoder", TINY]).images == 3
+    [skipped] = archive.skipped()
+    assert (Path(skipped.path).stem, "stalled" in skipped.reason) == ("02", True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses process groups")
+def test_ctrl_c_ends_the_run_with_one_sentence_and_keeps_what_was_read(archive, tmp_path):
+    source = write_source(tmp_path / "source", range(3), {2: tiny_method.STALLS})
+    options = ["--device", "cuda", "--workers", "1", "--method", "encoder", "--method", TINY]
+    with subprocess.Popen(
+        [*cards.COMMAND, "index", source, "-a", tmp_path / "archive", *options],
+        env=ENVIRONMENT | {"TINY_STALL": str(tmp_path / "stalled")},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            wait_until(lambda: (tmp_path / "stalled").exists() and archive.status().images == 2)
+            os.killpg(process.pid, signal.SIGINT)
+            messages = process.communicate(timeout=60)[1]
+        finally:
+            end(process)
+    assert messages == "Stopped. What was indexed is kept; run the same command to go on.\n"
+    assert process.returncode == 130
+
+
+def test_the_cpu_build_is_told_how_to_swap_before_an_archive_is_made(medalike, tmp_path):
+    if cuda.PROVIDER in load_runtime().get_available_providers():
+        pytest.skip("needs the CPU build of ONNX Runtime")
+    refusal = medalike("index", write_source(tmp_path / "source", [0]), "--device", "cuda")
+    [sentence] = refusal.err.splitlines()
+    assert re.search("CPU build.*pip uninstall -y onnxruntime onnxruntime-gpu.*pip install", sentence)
+    assert (refusal.code, refusal.out) == (1, "")
+    assert not (tmp_path / "medalike-archive").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "words"),
+    [
+        (["--device", "gpu"], 2, "give cpu, cuda"),
+        (["--device", "cuda", "--scheduler", "absent.json"], 2, "not both"),
+        (["--device", "cuda", "--method", "gamma"], 1, "Only the encoder runs on a GPU"),
+        (["--device", "cuda", "--method", "encoder:numbers=int8"], 1, "cannot make 8-bit vectors"),
+    ],
+)
+def test_what_a_card_cannot_do_is_refused_before_an_archive_is_made(
+    card, medalike, tmp_path, options, code, words
+):
+    refusal = medalike("index", write_source(tmp_path / "source", [0]), *options)
+    assert refusal.code == code
+    assert words in refusal.err
+    assert not (tmp_path / "medalike-archive").exists()
