@@ -3,11 +3,12 @@
 DINOv2-small through Transformers in float32, shorter side 256, centre crop 224, the CLS vector, and
 cosine search with FAISS. It runs in an environment of its own, made from peer-requirements.txt.
 
-    plain_script.py time FILE...    images a second, without start-up, as JSON
+    plain_script.py time FILE...    images a second, without start-up, as JSON; takes --device cuda
     plain_script.py score [SET...]  P@10 averaged over classes; folds 0 and 1 query the others
 
 PyTorch's matrix library is slow on AMD processors, so `time` also runs the same float32 model exported to
-ONNX Runtime, which is the stricter peer there.
+ONNX Runtime, which is the stricter peer there. On a GPU the stricter peer is the same script with
+larger batches, decoded ahead by PyTorch's loader.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from pydicom.pixels import apply_modality_lut, apply_voi_lut
 from transformers import AutoModel
 
 MODEL = "facebook/dinov2-small"
-BATCH = 4
+BATCH, LOADER_BATCH = 4, 64
 K = 10
 FEWEST_QUERIES = 5
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -50,13 +51,18 @@ def preprocess(path):
     return ((np.asarray(image, np.float32) / 255 - MEAN) / STD).transpose(2, 0, 1)
 
 
+def preprocess_all(paths):
+    return torch.from_numpy(np.stack([preprocess(path) for path in paths]))
+
+
 class ClassToken(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.model = AutoModel.from_pretrained(MODEL, dtype=torch.float32)
 
     def forward(self, pixels):
-        return torch.nn.functional.normalize(self.model(pixels).last_hidden_state[:, 0])
+        tokens = self.model(pixels.to(self.model.device)).last_hidden_state
+        return torch.nn.functional.normalize(tokens[:, 0]).cpu()
 
 
 def on_onnx_runtime(model):
@@ -73,11 +79,8 @@ def on_onnx_runtime(model):
 
 @torch.inference_mode()
 def embed(model, paths):
-    vectors = []
-    for start in range(0, len(paths), BATCH):
-        pixels = torch.from_numpy(np.stack([preprocess(path) for path in paths[start : start + BATCH]]))
-        vectors.append(model(pixels))
-    return torch.cat(vectors).numpy()
+    batches = (preprocess_all(paths[start : start + BATCH]) for start in range(0, len(paths), BATCH))
+    return torch.cat([model(pixels) for pixels in batches]).numpy()
 
 
 def index(model, paths):
@@ -91,6 +94,18 @@ def images_a_second(model, paths):
     embed(model, paths[:BATCH])  # the first batch is part of start-up
     start = time.perf_counter()
     index(model, paths)
+    return len(paths) / (time.perf_counter() - start)
+
+
+@torch.inference_mode()
+def with_loader(model, paths):
+    model(preprocess_all(paths[:LOADER_BATCH]))
+    loader = torch.utils.data.DataLoader(
+        paths, LOADER_BATCH, num_workers=min(os.cpu_count(), 16), collate_fn=preprocess_all
+    )
+    start = time.perf_counter()
+    vectors = torch.cat([model(pixels) for pixels in loader]).numpy()
+    faiss.IndexFlatIP(vectors.shape[1]).add(vectors)
     return len(paths) / (time.perf_counter() - start)
 
 
@@ -108,16 +123,21 @@ def precision(model, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("time").add_argument("files", nargs="+")
+    timing = commands.add_parser("time")
+    timing.add_argument("files", nargs="+")
+    timing.add_argument("--device", default="cpu")
     commands.add_parser("score").add_argument("sets", nargs="*", default=NAMES)
     arguments = parser.parse_args()
     model = ClassToken().eval()
     if arguments.command == "time":
         timed = {
-            "images_a_second": images_a_second(model, arguments.files),
-            "on_onnx_runtime": images_a_second(on_onnx_runtime(model), arguments.files),
+            "images_a_second": images_a_second(model.to(arguments.device), arguments.files),
             "threads": torch.get_num_threads(),
         }
+        if arguments.device == "cpu":
+            timed["on_onnx_runtime"] = images_a_second(on_onnx_runtime(model), arguments.files)
+        else:
+            timed["with_loader"] = with_loader(model, arguments.files)
         print(json.dumps(timed))
         return
     figures = []
