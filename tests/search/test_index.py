@@ -21,8 +21,8 @@ LOT = np.random.default_rng(0).random(len(ROWS))
 @pytest.fixture(autouse=True)
 def small_efforts(monkeypatch):
     """In proportion to this gallery."""
-    monkeypatch.setattr(lookup, "_FOR_HITS", lookup._FOR_HITS._replace(codes=2000))
-    monkeypatch.setattr(lookup, "_FOR_THE_JUDGE", lookup._FOR_THE_JUDGE._replace(codes=800))
+    monkeypatch.setattr(lookup, "_CAREFUL", lookup._CAREFUL._replace(codes=200))
+    monkeypatch.setattr(lookup, "_ROUGH", lookup._ROUGH._replace(codes=400))
     monkeypatch.setattr(lookup, "_FEW_ROWS", 50)
 
 

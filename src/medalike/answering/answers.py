@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -33,12 +34,20 @@ def answer_all(
     files = [None if name is None or queries.is_stored_id(name) else name for name in names]
     if any(files):
         descriptor.prepare()  # a missing model fails the search once, not each query
+    if len(names) == 1:
+        yield answerer.outcome(
+            names[0], None if files[0] is None else partial(read_subject, files[0], request, descriptor)
+        )
+        return
     readers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS))
-    reading: deque[tuple[str | None, Future[Subject] | None]] = deque()
+    reading: deque[tuple[str | None, Callable[[], Subject] | None]] = deque()
     try:
         for name, file in zip(names, files, strict=True):
             reading.append(
-                (name, None if file is None else readers.submit(read_subject, file, request, descriptor))
+                (
+                    name,
+                    None if file is None else readers.submit(read_subject, file, request, descriptor).result,
+                )
             )
             if len(reading) > _READ_AHEAD:
                 yield answerer.outcome(*reading.popleft())
@@ -64,11 +73,11 @@ class _Answerer:
             exact=request.exact,
         )
 
-    def outcome(self, name: str | None, reading: Future[Subject] | None) -> Answer | FailedQuery:
+    def outcome(self, name: str | None, reading: Callable[[], Subject] | None) -> Answer | FailedQuery:
         database, fitted, request = self._database, self._fitted, self._request
         title = name if name is not None else request.text or " ".join(request.liked)
         try:
-            subject = reading.result() if reading else None
+            subject = reading() if reading else None
             if subject:
                 query = queries.of_subject(database, fitted, subject, request)
             elif name:

@@ -143,6 +143,8 @@ def _foreign(name: str) -> Any:
 
 def _typed(name: str, builder: Callable[..., object], options: Mapping[str, str]) -> dict[str, object]:
     """The options, converted to the types in the builder's signature."""
+    if not options:
+        return {}
     signature = inspect.signature(builder, eval_str=True).parameters
     parameters = {key.lower(): each for key, each in signature.items() if each.kind != each.POSITIONAL_ONLY}
     values: dict[str, object] = {}

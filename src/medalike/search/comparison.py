@@ -33,7 +33,9 @@ class Comparison:
         """The query's slices x the gallery's rows."""
         self.similarity = series_similarity(by_slice, gallery.series_of_rows)
 
-    def shortlist(self, subset: Subset, eligible: Mask, count: int, groups: Ints | None = None) -> Ints:
+    def shortlist(
+        self, subset: Subset, eligible: Mask, count: int, groups: Ints | None, *, roughly: bool
+    ) -> Ints:
         """Its eligible rows, in order, with at least the nearest `count`, or those of so many groups."""
         rows = self.gallery.rows_in(subset)
         return rows[eligible[rows]]
@@ -54,5 +56,8 @@ class Sighting:
     """The rows that are neither in the query's own groups nor its copies."""
     own_groups: Ints
 
-    def nearby(self, subset: Subset, count: int, groups: Ints | None = None) -> Ints:
-        return self.comparison.shortlist(subset, self.strangers, count, groups)
+    def nearby(
+        self, subset: Subset, count: int, groups: Ints | None = None, *, roughly: bool = False
+    ) -> Ints:
+        """`roughly` says that rows which are almost as near would do."""
+        return self.comparison.shortlist(subset, self.strangers, count, groups, roughly=roughly)

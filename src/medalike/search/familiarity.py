@@ -4,14 +4,19 @@ Distances are taken between the descriptor's own vectors: a projection keeps onl
 archive, and so hides just what makes a stranger strange.
 """
 
+import math
+from statistics import median
+
 import numpy as np
 
 from medalike.arrays import Arrays, Floats, Ints
-from medalike.search.gallery import Gallery, sample
+from medalike.search.comparison import Sighting
+from medalike.search.gallery import Gallery, Subset, sample
 from medalike.search.ranking import best
 
 FEWEST_PATIENTS = 20
-NEIGHBOURS = 32
+_NEIGHBOURS = 32
+_SLICES_CHECKED = 7
 _SMOOTHING = 0.02
 _QUANTILE = 0.95
 _MARGIN = 1.12
@@ -24,11 +29,20 @@ def fit_scale(gallery: Gallery) -> Floats:
 
 def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floats, rows: Ints) -> float:
     """The distance from `vector` to the blend of its nearest `rows` that comes closest to it."""
-    offsets = (gallery.stored.vectors[np.sort(best(similarity, rows, NEIGHBOURS))] - vector) / scale
+    offsets = (gallery.stored.vectors[np.sort(best(similarity, rows, _NEIGHBOURS))] - vector) / scale
     overlap = (offsets @ offsets.T).astype(np.float64)
     overlap += (_SMOOTHING * overlap.diagonal().mean() + 1e-12) * np.eye(len(overlap))
     shares = np.linalg.solve(overlap, np.ones(len(overlap)))
     return float(np.linalg.norm(shares @ offsets) / shares.sum())
+
+
+def remoteness_of(seen: Sighting, subset: Subset, scale: Floats) -> float:
+    """That of a query's typical slice from the other patients in the subset; NaN if there are none."""
+    if not len(rows := seen.nearby(subset, _NEIGHBOURS, roughly=True)):
+        return math.nan
+    gallery, by_slice = seen.comparison.gallery, seen.comparison.by_slice
+    checked = sample(np.arange(len(seen.vectors)), _SLICES_CHECKED)
+    return median(remoteness(gallery, scale, seen.vectors[each], by_slice[each], rows) for each in checked)
 
 
 def fit_limit(stored_remoteness: list[float], patients: int) -> Arrays:

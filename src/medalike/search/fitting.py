@@ -52,10 +52,7 @@ def fit_judgement(
     def limit(subset: Subset, fewest: int) -> Arrays:
         if (patients := len(distinct(gallery.groups[gallery.rows_in(subset)]))) < fewest:
             return {}
-        remoteness = []
-        for seen in trials(subset):
-            rows, similarity = seen.nearby(subset, familiarity.NEIGHBOURS), seen.comparison.similarity
-            remoteness.append(familiarity.remoteness(gallery, scale, seen.vectors[0], similarity, rows))
+        remoteness = [familiarity.remoteness_of(seen, subset, scale) for seen in trials(subset)]
         return familiarity.fit_limit(remoteness, patients)
 
     if of_all := limit("all", familiarity.FEWEST_PATIENTS):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medalike.arrays import Arrays, Floats, Ints, Mask, runs
+from medalike.arrays import Arrays, Floats, Ints, Mask
 from medalike.methods import Method
 from medalike.methods.encoder import MainAxes
 from medalike.methods.rankers import LeadingDiagnosis, unit_rows
@@ -61,12 +61,6 @@ class Pool(NamedTuple):
 
     rows: Ints
     starts: Ints
-
-    def first(self, cells: Ints, count: int) -> Ints:
-        """The rows of as many of the cells as hold `count`."""
-        starts, stops = self.starts[cells], self.starts[cells + 1]
-        enough = np.searchsorted(np.cumsum(stops - starts), count) + 1
-        return self.rows.take(runs(starts[:enough], stops[:enough]))
 
 
 class Index:

@@ -1,5 +1,6 @@
 """What an image is likely to be: whether it is familiar, and if so, its differential."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +9,7 @@ from medalike.arrays import Arrays, Floats, Ints, Mask
 from medalike.methods import Method
 from medalike.search import calibration, familiarity, learned
 from medalike.search.comparison import Sighting
-from medalike.search.gallery import Gallery, Subset, sample
+from medalike.search.gallery import Gallery
 from medalike.search.learned import Model
 from medalike.search.parts import part
 from medalike.search.query import Candidate
@@ -20,7 +21,8 @@ LISTED_DIAGNOSES = 10
 
 _CLOSEST_CASES = 3
 _OFTEN_UNSEEN = 0.1
-_SLICES_CHECKED = 7
+_LEADING_DIAGNOSES = 3
+_UNLIKELY = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,10 @@ class Judge:
         return self._models[folds.bit_length() - 1 if folds else learned.WHOLE]
 
     def verdict(self, seen: Sighting, model: Model | None) -> Verdict:
-        familiar = self._is_familiar(seen, "all")
+        familiar, is_like_labelled = self._familiarity(seen)
         if familiar is False:
             return Verdict(False, ["This image is unlike anything stored, so there is no differential."])
-        is_partly_labelled = len(self._gallery.findings.labelled) < len(self._gallery.groups)
-        if is_partly_labelled and self._is_familiar(seen, "labelled") is False:
+        if not is_like_labelled:
             return Verdict(familiar, ["No labelled image is like this one, so there is no differential."])
         if not self._gallery.patients_by_diagnosis(seen.own_groups).any():
             return Verdict(familiar)
@@ -66,16 +67,17 @@ class Judge:
         differential = self._differential(seen, chances, calibration.not_ruled_out(calibrated, chances))
         return Verdict(familiar, self._caveats(seen, calibrated, familiar), differential, learned_chances)
 
-    def _is_familiar(self, seen: Sighting, subset: Subset) -> bool | None:
-        limit = self._judgement.get(f"{subset}.limit")
-        if limit is None or not len(rows := seen.nearby(subset, familiarity.NEIGHBOURS)):
-            return None
-        scale, by_slice = self._judgement["scale"], seen.comparison.by_slice
-        remoteness = [
-            familiarity.remoteness(self._gallery, scale, seen.vectors[each], by_slice[each], rows)
-            for each in sample(np.arange(len(seen.vectors)), _SLICES_CHECKED)
-        ]
-        return bool(np.median(remoteness) <= limit)
+    def _familiarity(self, seen: Sighting) -> tuple[bool | None, bool]:
+        """Whether it is like the stored images, if that can be told; and like the labelled ones, if so."""
+        if (limit := self._judgement.get("all.limit")) is None:
+            return None, True
+        gallery, scale, from_labelled = self._gallery, self._judgement["scale"], math.nan
+        if len(gallery.findings.labelled) < len(gallery.groups) and "labelled.limit" in self._judgement:
+            from_labelled = familiarity.remoteness_of(seen, "labelled", scale)
+        is_like_labelled = not from_labelled > self._judgement.get("labelled.limit", math.inf)
+        # What is that near to some of the images needs no second look at them all.
+        from_all = from_labelled if from_labelled <= limit else familiarity.remoteness_of(seen, "all", scale)
+        return None if math.isnan(from_all) else bool(from_all <= limit), is_like_labelled
 
     def _caveats(self, seen: Sighting, calibrated: Arrays, familiar: bool | None) -> list[str]:
         if familiar is None:
@@ -105,10 +107,11 @@ class Judge:
         for number in np.argsort(-chances, kind="stable").tolist():
             if not patients[number]:
                 continue
-            closest = findings.rows[:0]
-            if len(differential) < LISTED_DIAGNOSES:
-                rows = seen.nearby(number, _CLOSEST_CASES, groups)
-                closest = best_of_each_group(seen.comparison.similarity, rows, groups, _CLOSEST_CASES)
+            place, is_unlikely, closest = len(differential), chances[number] < _UNLIKELY, findings.rows[:0]
+            if place < LISTED_DIAGNOSES:
+                count = 1 if is_unlikely and place >= _LEADING_DIAGNOSES else _CLOSEST_CASES
+                rows = seen.nearby(number, count, groups, roughly=is_unlikely)
+                closest = best_of_each_group(seen.comparison.similarity, rows, groups, count)
             name, chance = findings.names[number], float(chances[number])
             differential.append(
                 Candidate(name, chance, int(patients[number]), bool(plausible[number]), closest)

@@ -1,11 +1,12 @@
 """One image's way through an index. Every similarity that it gives is exact; it may only miss a row."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from medalike.arrays import Floats, Ints, Mask, distinct
-from medalike.methods.rankers import lengths, unit_rows
+from medalike.arrays import Floats, Ints, Mask, distinct, runs
+from medalike.methods.rankers import unit_rows
 from medalike.search.comparison import Comparison
 from medalike.search.gallery import Subset, in_chunks
 from medalike.search.index import BITS, Index, Pool, codes_of
@@ -18,29 +19,71 @@ MOST_HITS = 1000
 
 class _Effort(NamedTuple):
     codes: int
-    """How many are read, at least."""
+    """So many are read first, to learn how near the last row wanted lies."""
+    reach: float
+    """Then every cell is read whose centre is less alike than that row by at most about this."""
     slack: int
     """A row is compared if it is within so many bits of the last one wanted. Codes err by about 10."""
 
 
-_FOR_HITS = _Effort(24_000, 26)
-_FOR_THE_JUDGE = _Effort(4_000, 12)
-_CODES_A_HIT = 40
+_CAREFUL = _Effort(2000, 0.35, 24)
+_ROUGH = _Effort(1000, 0.0, 14)
+_CODES_A_ROW_WANTED = 4
+_CODES_AT_ONCE = 2048  # they fit the processor's cache
 _FEW_ROWS = 2000
 _SLIGHT_BONUS = 0.005
 _UNKNOWN = -2
+
+
+class _Walk:
+    """Reads a pool's codes, cell after cell, and keeps their distances from the query's."""
+
+    def __init__(self, pool: Pool, cells: Ints, codes: Ints, repeated_query: Ints) -> None:
+        self._pool, self._codes, self._repeated_query = pool, codes, repeated_query
+        self._starts, self._stops = pool.starts[cells], pool.starts[cells + 1]
+        self._totals = np.cumsum(self._stops - self._starts)
+        self._cells_read = 0
+        self.rows = pool.rows[:0]
+        self.distances = np.empty(0, np.float32)
+
+    def read_codes(self, count: int) -> None:
+        self.read_cells(int(self._totals.searchsorted(count)) + 1)
+
+    def read_cells(self, count: int) -> bool:
+        """Returns whether any of the first `count` were unread."""
+        if count <= self._cells_read:
+            return False
+        cells, self._cells_read = slice(self._cells_read, count), count
+        rows = self._pool.rows.take(runs(self._starts[cells], self._stops[cells]))
+        self.rows = np.concatenate([self.rows, rows])
+        self.distances = np.concatenate(
+            [self.distances, *map(self._measure, in_chunks(rows, _CODES_AT_ONCE))]
+        )
+        return True
+
+    def _measure(self, rows: Ints) -> Floats:
+        codes = self._codes.take(rows, axis=0)
+        # NumPy is quick on one long row, and slow on many short ones.
+        differing = np.bitwise_count(codes.ravel() ^ self._repeated_query[: codes.size])
+        return np.asarray(differing.reshape(codes.shape).astype(np.float32) @ np.ones(BITS // 64, np.float32))
 
 
 class Lookup(Comparison):
     def __init__(self, index: Index, features: Floats) -> None:
         super().__init__(index.gallery, np.full((1, len(index.codes)), _UNKNOWN, np.float32))
         self._index = index
-        self._query = unit_rows(features)
-        self._code = codes_of(index.fitted, self._query)
-        self._cells = np.argsort(-(index.fitted["centres"] @ self._query))
+        self._query = features / max(float(features @ features), 1e-12)  # all rows are as long as it is
+        self._repeated_code = np.tile(codes_of(index.fitted, self._query), _CODES_AT_ONCE)
+        self._to_centres = index.fitted["centres"] @ unit_rows(features)
+        self._cells = np.argsort(-self._to_centres)
+        self._walks: dict[int, _Walk] = {}
 
-    def shortlist(self, subset: Subset, eligible: Mask, count: int, groups: Ints | None = None) -> Ints:
-        return self._nearest(self._index.pool(subset), eligible, count, groups, _FOR_THE_JUDGE)
+    def shortlist(
+        self, subset: Subset, eligible: Mask, count: int, groups: Ints | None, *, roughly: bool
+    ) -> Ints:
+        return self._nearest(
+            self._index.pool(subset), eligible, count, groups, _ROUGH if roughly else _CAREFUL
+        )
 
     def contenders(self, scope: Scope, eligible: Mask, bonus: Floats | None, copies: Ints) -> Ints:
         """Diagnoses are searched in the order of their bonus, for as long as one could still give a hit."""
@@ -48,56 +91,60 @@ class Lookup(Comparison):
         if np.count_nonzero(eligible) <= _FEW_ROWS:
             return self._compared(np.flatnonzero(eligible))
         groups = None if scope.same_patient else self.gallery.groups
-        found, floor = [copies[eligible[copies]]], -np.inf
+        found, floor = [copies[eligible[copies]]], -math.inf
 
         def search(subset: Subset, gain: float, count: int, groups: Ints | None) -> Ints:
-            if floor - gain >= 1:
+            """Its nearest rows that could reach the floor with this gain."""
+            if (least := max(floor - gain, -1)) >= 1:
                 return copies[:0]
-            pool = self._index.pool(subset, scope.allowed)
-            found.append(self._nearest(pool, eligible, count, groups, _FOR_HITS, max(floor - gain, -1)))
-            return found[-1]
+            rows = self._nearest(
+                self._index.pool(subset, scope.allowed), eligible, count, groups, _CAREFUL, least
+            )
+            return rows[self.similarity[rows] >= least]
 
         if bonus is not None:
             for diagnosis in best(bonus, np.flatnonzero(bonus > _SLIGHT_BONUS), len(bonus)).tolist():
                 rows = search(diagnosis, bonus[diagnosis], scope.k, groups)
-                if len(leaders := _leaders(self.similarity, rows, groups, scope.k)) == scope.k:
+                found.append(leaders := _leaders(self.similarity, rows, groups, scope.k))
+                if len(leaders) == scope.k:
                     floor = max(floor, self.similarity[leaders[-1]] + bonus[diagnosis])
-            guessed = search("unlabelled", bonus.max(), MOST_GUESSED, None)
-            if len(guessed):  # guessing a diagnosis is slow
-                found[-1] = guessed[self.similarity[guessed] + bonus.max() >= floor]
-        search("all", _SLIGHT_BONUS, scope.k, groups)
+            found.append(search("unlabelled", bonus.max(), MOST_GUESSED, None))
+        found.append(search("all", _SLIGHT_BONUS, scope.k, groups))
         return distinct(np.concatenate(found))
 
     def _nearest(
         self, pool: Pool, eligible: Mask, count: int, groups: Ints | None, effort: _Effort, least: float = -1
     ) -> Ints:
         """Rows that are less alike than `least` are not wanted."""
-        codes = max(effort.codes, _CODES_A_HIT * count)
-        while True:
-            rows = pool.first(self._cells, codes)
-            rows = rows[eligible.take(rows)]
-            closeness = -self._distances(rows)
+        if id(pool) not in self._walks:
+            self._walks[id(pool)] = _Walk(pool, self._cells, self._index.codes, self._repeated_code)
+        walk, limit = self._walks[id(pool)], BITS * math.acos(least) / math.pi
+
+        def last_wanted() -> float:
+            """The distance within which the codes read so far hold enough, or else infinity."""
+            near = np.flatnonzero(walk.distances <= limit)
+            near = near[eligible.take(walk.rows.take(near))]
+            rows, closeness = walk.rows.take(near), -walk.distances.take(near)
             leaders = _leaders(
                 closeness, np.arange(len(rows)), None if groups is None else groups.take(rows), count
             )
-            if len(leaders) == count or codes >= len(pool.rows):
-                break
-            codes *= 4
-        limit = BITS * np.arccos(least) / np.pi
-        if len(leaders) == count:
-            limit = min(limit, -closeness[leaders[-1]])
-        return self._compared(np.sort(rows[-closeness <= limit + effort.slack]))
+            return -float(closeness[leaders[-1]]) if len(leaders) == count else math.inf
 
-    def _distances(self, rows: Ints) -> Floats:
-        """In bits. NumPy is quick on one long row, and slow on many short ones."""
-        codes = self._index.codes.take(rows, axis=0)
-        differing = np.bitwise_count(codes.ravel() ^ np.tile(self._code, len(rows)))
-        return np.asarray(differing.reshape(codes.shape) @ np.ones(codes.shape[1], np.float32))
+        walk.read_codes(max(effort.codes, _CODES_A_ROW_WANTED * count))
+        while (found := last_wanted()) == math.inf and least == -1 and len(walk.rows) < len(pool.rows):
+            walk.read_codes(4 * len(walk.rows))
+        limit = min(limit, found)
+        if effort.reach:
+            angle = math.pi * limit / BITS  # the wider it is, the less a centre says of its rows
+            lowest = math.cos(angle) - effort.reach * (0.2 + math.sin(angle) ** 2)
+            if walk.read_cells(int(np.count_nonzero(self._to_centres >= lowest))):
+                limit = min(limit, last_wanted())
+        rows = walk.rows[walk.distances <= limit + effort.slack]
+        return self._compared(np.sort(rows[eligible.take(rows)]))
 
     def _compared(self, rows: Ints) -> Ints:
-        for some in in_chunks(rows[self.similarity[rows] == _UNKNOWN], 256):
-            stored = self._index.features.take(some, axis=0)
-            self.similarity[some] = stored @ self._query / np.maximum(lengths(stored), 1e-12)
+        for some in in_chunks(rows[self.similarity[rows] == _UNKNOWN], 128):
+            self.similarity[some] = self._index.features.take(some, axis=0) @ self._query
         return rows
 
 

@@ -7,6 +7,8 @@ from medalike.arrays import Floats, Ints
 
 def best(scores: Floats, rows: Ints, count: int) -> Ints:
     """The `count` of `rows` that score highest, best first."""
+    if count == 1 and len(rows):
+        return rows[scores[rows].argmax(keepdims=True)]
     if len(rows) > count:
         rows = np.sort(rows[np.argpartition(-scores[rows], count)[:count]])
     return rows[np.argsort(-scores[rows], kind="stable")]
@@ -14,6 +16,8 @@ def best(scores: Floats, rows: Ints, count: int) -> Ints:
 
 def best_of_each_group(scores: Floats, rows: Ints, groups: Ints, count: int) -> Ints:
     """As `best`, with no two rows from one group."""
+    if count == 1:
+        return best(scores, rows, 1)
     depth = 8 * count
     while True:
         ranked = best(scores, rows, depth)

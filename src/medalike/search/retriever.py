@@ -55,7 +55,9 @@ class Retriever:
         others[copies] = False
         # Copies carry the query's own labels, whoever they are filed under.
         own_groups = np.union1d(query.own_groups, gallery.groups[copies[gallery.is_labelled[copies]]])
-        strangers = others & gallery.outside(np.setdiff1d(own_groups, query.own_groups))
+        strangers = (
+            others if len(own_groups) == len(query.own_groups) else others & gallery.outside(own_groups)
+        )
         model = self._judge.model_without(own_groups)
         selecting = None if scope.visual else model
         seen = self._compare(query, scope, strangers, own_groups, selecting)
@@ -82,7 +84,7 @@ class Retriever:
             if chances is not None:  # the cases with a like lesion have a say in which diagnosis leads
                 chances = chances * np.nan_to_num(np.exp(vote(seen, scores)))
         else:
-            scores = scores + words
+            scores = scores + words if scope.words else scores.copy()
             if pairings:
                 scores += pairings.gains(scores, rows)
         if selecting and chances is not None:

@@ -61,26 +61,28 @@ def _cases(database: Database, images: Sequence[int]) -> Iterator[tuple[int, Cas
     # A subquery such as json_each would not be passed down into the view.
     listed = f"IN ({', '.join('?' * len(images))})"
     query = f"SELECT image, field, distance, value FROM claims WHERE image {listed} ORDER BY 1, 2, 3, 4"
-    known: dict[int, dict[str, list[str]]] = defaultdict(dict)
-    claims: list[tuple[tuple[int, str], int, str]] = [
-        (row[:2], *row[2:]) for row in database.execute(query, *images)
-    ]
-    for (image, field), value in nearest(claims):
-        known[image].setdefault(field, []).append(value)
+    known: dict[int, dict[str, dict[str, None]]] = defaultdict(dict)
+    least_distance: dict[tuple[int, str], int] = {}
+    for image, field, distance, value in database.execute(query, *images):
+        if least_distance.setdefault((image, field), distance) == distance:
+            known[image].setdefault(field, {})[value] = None
     viewer = pacs.viewer_template(database)
     rows = database.execute(
-        "SELECT images.id, public_id, file, frame, width, height, description FROM images "
-        f"JOIN files ON files.id = file JOIN series ON series.id = series WHERE images.id {listed}",
+        "SELECT images.id, public_id, file, frame, width, height, description, "
+        "(SELECT path FROM locations WHERE locations.file = images.file GROUP BY file HAVING count(*) = 1) "
+        "FROM images JOIN files ON files.id = file JOIN series ON series.id = series "
+        f"WHERE images.id {listed}",
         *images,
     )
-    for image, public_id, file, frame, width, height, description in rows.fetchall():
-        labels = known[image].pop("label", [])
+    for image, public_id, file, frame, width, height, description, lone_path in rows.fetchall():
+        labels = list(known[image].pop("label", ()))
         fields = {field: "; ".join(values) for field, values in known[image].items()}
         yield (
             image,
             Case(
                 id=public_id,
-                path=_best_path(database, file),
+                # A lone path is not looked at: an unmounted share can take minutes to answer.
+                path=os.fsdecode(lone_path) if lone_path else _best_path(database, file),
                 frame=frame,
                 width=width,
                 height=height,
@@ -122,9 +124,8 @@ def _best_path(database: Database, file: int) -> str:
     """Of a file's several places, one where it still is."""
     query = "SELECT path FROM locations WHERE file = ? ORDER BY skipped IS NOT NULL, path"
     paths = [os.fsdecode(path) for path in database.column(query, file)]
-    # A lone path is not looked at: an unmounted share can take minutes to answer.
     there = (path for path in paths if is_url(path) or os.path.exists(path))  # noqa: PTH110
-    return paths[0] if len(paths) == 1 else next(there, paths[0])
+    return next(there, paths[0])
 
 
 def nearest(claims: Iterable[tuple[_Subject, int, str]]) -> Iterator[tuple[_Subject, str]]:

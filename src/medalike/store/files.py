@@ -1,5 +1,6 @@
 """Stores the files that were read, and those that could not be."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +8,7 @@ from medalike.imaging import Header
 from medalike.store import changes, identities
 from medalike.store.database import Database
 from medalike.store.entries import FileEntry, ImageEntry, Location, SkippedEntry, public_id
+from medalike.store.extent import AMONG
 from medalike.store.spaces import store_description
 
 # The images of a file that have a label or a patient which no visible image with their pixels has.
@@ -67,18 +69,21 @@ def store_skipped(database: Database, entry: SkippedEntry) -> None:
 
 def drop_overwritten(database: Database) -> int:
     """Deletes the files that lie nowhere any more, and counts those kept for their labels' sake."""
-    unplaced = "NOT EXISTS (SELECT 1 FROM locations WHERE file = files.id)"
-    spent = f"SELECT id FROM files WHERE {unplaced} AND NOT EXISTS ({_SOLE_BEARER})"
+    # Ordered, both lists are merged in one pass.
+    if not (unplaced := database.column("SELECT id FROM files EXCEPT SELECT file FROM locations ORDER BY 1")):
+        return 0
+    spent = f"SELECT id FROM files WHERE id {AMONG} AND NOT EXISTS ({_SOLE_BEARER})"
     images = f"SELECT id FROM images WHERE file IN ({spent})"
-    database.execute(f"DELETE FROM labels WHERE level = 'image' AND target IN ({images})")
-    if database.execute(f"DELETE FROM files WHERE id IN ({spent})").rowcount:
+    listed = json.dumps(unplaced)
+    database.execute(f"DELETE FROM labels WHERE level = 'image' AND target IN ({images})", listed)
+    if dropped := database.execute(f"DELETE FROM files WHERE id IN ({spent})", listed).rowcount:
         for table, level, child in (("series", "series", "files"), ("studies", "study", "series")):
             database.execute(
                 f"DELETE FROM {table} WHERE id NOT IN (SELECT {level} FROM {child}) "
                 "AND id NOT IN (SELECT target FROM labels WHERE level = ?)",
                 level,
             )
-    return int(database.value(f"SELECT count(*) FROM files WHERE {unplaced}"))
+    return len(unplaced) - dropped
 
 
 def _file_at(database: Database, location: Location) -> int | None:

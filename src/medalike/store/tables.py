@@ -163,5 +163,7 @@ def _spliced(kept: Arrays, fresh: np.ndarray, spans: list[Span] | None) -> Array
         firsts, lasts = np.array(spans, np.int32).reshape(-1, 2).T
         stays[runs(np.searchsorted(kept["image"], firsts), np.searchsorted(kept["image"], lasts + 1))] = False
         table = {name: np.concatenate([kept[name][stays], column]) for name, column in table.items()}
+    if (np.diff(table["image"]) >= 0).all():
+        return table
     order = np.argsort(table["image"], kind="stable")
     return {name: column[order] for name, column in table.items()}
