@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
@@ -26,12 +26,13 @@ from medalike.records import (
     ExportReport,
     FailedQuery,
     IndexReport,
-    Progress,
+    OnProgress,
     Relocation,
     SeriesSlice,
     Skipped,
     Status,
     Unit,
+    quietly,
 )
 from medalike.store import Database, cohorts, facts, summary
 from medalike.store.filters import Where
@@ -91,7 +92,7 @@ class Archive:
         until: date | str | None = None,
         viewer_url: str | None = None,
         prune: bool = False,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
     ) -> IndexReport:
         """Adds what is new or changed in `sources`, or with none, in those indexed before.
 
@@ -129,7 +130,7 @@ class Archive:
         table: "TableOptions | None" = None,
         *,
         dry_run: bool = False,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
     ) -> "LabelReport":
         """Sets labels, patients, notes and kept fields from a table, without reading an image."""
         from medalike.indexing.labelling import label
@@ -182,7 +183,7 @@ class Archive:
         *,
         method: str | None = None,
         encoder: PathLike | None = None,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
         **options: Unpack[SearchOptions],
     ) -> list[Answer | FailedQuery]:
         """One outcome for each query, in order. A query that fails does not stop the others."""
@@ -218,7 +219,7 @@ class Archive:
         *,
         method: str | Sequence[str] | None = None,
         encoder: PathLike | None = None,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
         **options: "Unpack[EvaluationOptions]",
     ) -> "Evaluation":
         """Scores one method or several on held-out patients, beside chance and the majority."""
@@ -261,7 +262,7 @@ class Archive:
         files: bool = False,
         method: str | None = None,
         encoder: PathLike | None = None,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
     ) -> ExportReport:
         """Writes a cohort to a new .csv file, or to a folder, which can take vectors and copies too."""
         from medalike.curation.export import Order, export
@@ -284,7 +285,7 @@ class Archive:
         *,
         partial: bool = False,
         dry_run: bool = False,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
     ) -> Relocation:
         """Follows a moved folder or file. Unless `partial`, every file must be there, and the same."""
         from medalike.store.relocation import relocate
@@ -326,7 +327,7 @@ class Archive:
         self,
         *,
         method: str | Sequence[str] | None = None,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
     ) -> CheckReport:
         """Looks for damage, clears the derived files, and fits the archive's methods and `method` again."""
         from medalike.curation.check import check
@@ -341,7 +342,7 @@ class Archive:
         where: Where | None = None,
         method: str | None = None,
         encoder: PathLike | None = None,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = quietly,
     ) -> "Audit":
         """Finds duplicates, leaks across `split_column`, doubtful labels and outliers. It needs no source."""
         from medalike.audit.stored import audit
@@ -386,9 +387,7 @@ class Archive:
         with self._database.reading():
             return summary.skipped(self._database)
 
-    def _fit(
-        self, choice: Choice, on_progress: Callable[[Progress], object] = lambda progress: None
-    ) -> Fitted:
+    def _fit(self, choice: Choice, on_progress: OnProgress = quietly) -> Fitted:
         key = method_key(choice)
         with self._fitting.setdefault(key, threading.Lock()):
             # Stale fits of every method are let go, since they may hold a forgotten patient's vectors.

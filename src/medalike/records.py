@@ -1,6 +1,6 @@
 """What medalike's operations return."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -264,3 +264,10 @@ class Progress(NamedTuple):
     step: str
     done: int
     total: int | None
+
+
+OnProgress = Callable[[Progress], object]
+
+
+def quietly(progress: Progress) -> None:
+    """For a caller that does not follow the progress."""

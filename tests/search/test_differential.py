@@ -101,3 +101,10 @@ def test_a_tiny_archives_differential_follows_the_nearest_patients():
 def test_a_close_runner_up_is_never_ruled_out():
     kept = calibration.not_ruled_out({"floor": np.array(0.5)}, np.array([0.58, 0.37, 0.05]))
     assert kept.tolist() == [True, True, False]
+
+
+def test_an_unlikely_diagnosis_beyond_the_third_has_one_closest_case():
+    stored = patients([40] * 6, shift=5)
+    differential = ask(stored.retriever(), stored.vectors[0] + 0.1).differential
+    assert differential[1].probability < 0.01
+    assert [len(each.closest) for each in differential] == [3, 3, 3, 1, 1, 1]

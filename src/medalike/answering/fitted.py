@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 
@@ -12,7 +11,7 @@ from medalike.answering.choice import Choice
 from medalike.answering.refitting import Matrices, index_of, refit
 from medalike.arrays import Arrays, Ints
 from medalike.errors import ArchiveError
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress, quietly
 from medalike.search import Findings, Gallery, Retriever
 from medalike.search.parts import part
 from medalike.store import Database, facts, tables
@@ -72,9 +71,7 @@ def findings_of(database: Database, images: Ints, field: str = "label") -> Findi
     return Findings(list(compress(texts, is_used)), (pairs >> 32).astype(np.int32), pairs.astype(np.int32))
 
 
-def fit_to_archive(
-    database: Database, choice: Choice, on_progress: Callable[[Progress], object] = lambda progress: None
-) -> Fitted:
+def fit_to_archive(database: Database, choice: Choice, on_progress: OnProgress = quietly) -> Fitted:
     """To be called inside a transaction, as is all use of the result."""
     method, space = choice.method, described(database, choice)
     derived = Derived(database.folder, method_key(choice))

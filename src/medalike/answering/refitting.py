@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from medalike.answering.drift import Drift
 from medalike.arrays import Arrays, Floats, Ints
 from medalike.methods import Method
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress
 from medalike.search import Gallery, index
 from medalike.search.features import fit_projection, project
 from medalike.search.fitting import fit_judgement
@@ -34,7 +34,7 @@ def refit(
     contents: Arrays,
     last: Arrays,
     derived: Derived,
-    on_progress: Callable[[Progress], object],
+    on_progress: OnProgress,
 ) -> tuple[Arrays, Matrices]:
     """`contents` say what the archive holds now. They are part of the fit, as they were of the `last`."""
     drift, fit, matrices = Drift(last, contents), dict(contents), Matrices()

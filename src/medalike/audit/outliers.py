@@ -5,8 +5,7 @@ import numpy as np
 from medalike.arrays import Floats, Ints
 from medalike.audit.evidence import Evidence
 from medalike.audit.records import Outlier
-from medalike.evaluation.duplicates import OnProgress
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress
 from medalike.search import Gallery, familiarity
 from medalike.search.gallery import in_chunks, sample
 

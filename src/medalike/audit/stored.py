@@ -13,8 +13,8 @@ from medalike.audit.evidence import Evidence
 from medalike.audit.inventory import Inventory, take_inventory
 from medalike.audit.outliers import find_outliers
 from medalike.audit.records import Audit
-from medalike.evaluation.duplicates import OnProgress, near_duplicates, stored_thumbnails
-from medalike.records import Progress
+from medalike.evaluation.duplicates import near_duplicates, stored_thumbnails
+from medalike.records import OnProgress, Progress
 from medalike.search import Gallery, learned
 from medalike.search.familiarity import FEWEST_PATIENTS
 from medalike.store import Database

@@ -1,19 +1,17 @@
 """`check`: finishes an erasure, looks for damage, and makes the derived files anew."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from medalike.answering.choice import choose
 from medalike.answering.fitted import fit_to_archive
 from medalike.errors import MedalikeError
 from medalike.methods import MethodName
-from medalike.records import CheckReport, Progress
+from medalike.records import CheckReport, OnProgress
 from medalike.store import Database, derived, erasure, integrity
 from medalike.store.spaces import all_spaces
 
 
-def check(
-    database: Database, methods: Sequence[str], on_progress: Callable[[Progress], object]
-) -> CheckReport:
+def check(database: Database, methods: Sequence[str], on_progress: OnProgress) -> CheckReport:
     report = CheckReport()
     for name in methods:
         MethodName.parse(name)

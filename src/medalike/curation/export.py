@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from medalike.curation import copies
 from medalike.curation.manifest import COPY_HEADINGS, FINDING_SEPARATOR, Manifest
 from medalike.errors import OutputError, QueryError
 from medalike.labels.cells import table_writer
-from medalike.records import ExportReport, Progress
+from medalike.records import ExportReport, OnProgress, Progress
 from medalike.store import Database, cohorts
 from medalike.store.cohorts import Selection
 from medalike.store.spaces import described_images, stored_descriptions
@@ -34,7 +34,7 @@ class Order:
     files: bool
     method: str | None
     encoder: str | None
-    on_progress: Callable[[Progress], object]
+    on_progress: OnProgress
 
 
 def export(database: Database, selection: Selection, order: Order) -> ExportReport:

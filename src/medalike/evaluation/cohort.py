@@ -1,7 +1,6 @@
 """The images of one evaluation: what they show, and which of them must stay together."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +9,7 @@ from medalike.arrays import Ints, Mask
 from medalike.errors import EvaluationError
 from medalike.evaluation import duplicates
 from medalike.evaluation.protocol import Protocol
-from medalike.records import Progress
+from medalike.records import OnProgress
 from medalike.search import Findings
 from medalike.store import Database, facts
 from medalike.store.filters import matching
@@ -44,9 +43,7 @@ class Cohort:
         return [self.findings.names[number] for number in self.classes_of(row)]
 
 
-def read_cohort(
-    database: Database, images: Ints, protocol: Protocol, on_progress: Callable[[Progress], object]
-) -> Cohort:
+def read_cohort(database: Database, images: Ints, protocol: Protocol, on_progress: OnProgress) -> Cohort:
     if protocol.where:
         images = images[matching(database, protocol.where, images)]
         if not len(images):

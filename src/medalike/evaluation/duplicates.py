@@ -5,7 +5,7 @@ is texture, that is, where a thumbnail is lighter or darker than its surrounding
 """
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from medalike.arrays import Bytes, Floats, Ints, Mask
 from medalike.methods.rankers import unit_rows
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress, quietly
 from medalike.search.gallery import in_chunks
 from medalike.store import Database
 
@@ -30,8 +30,6 @@ _TEXTURE_OF_ALIKE, _TEXTURE_OF_SAME = 0.25, 0.05
 _FREQUENCIES = 16
 _CANDIDATES = 4
 _MOST_CELLS = 8_000_000
-
-OnProgress = Callable[[Progress], object]
 
 
 class Pairs(NamedTuple):
@@ -62,7 +60,7 @@ def stored_thumbnails(database: Database, images: Ints, on_progress: OnProgress)
 
 
 def near_duplicates(
-    thumbnails: Bytes, series: Ints, among: Mask | None = None, on_progress: OnProgress = lambda state: None
+    thumbnails: Bytes, series: Ints, among: Mask | None = None, on_progress: OnProgress = quietly
 ) -> Pairs:
     """Enough pairs to connect each set of look-alikes. None lies within a series; each has a row `among`.
 

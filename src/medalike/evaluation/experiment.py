@@ -1,6 +1,6 @@
 """Puts every method and baseline through the splits of one design."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations, count, product
 
 import numpy as np
@@ -11,7 +11,7 @@ from medalike.evaluation.outcomes import Contender, Trial, put_to_method
 from medalike.evaluation.protocol import Protocol
 from medalike.evaluation.records import CHANCE, MAJORITY, Experiment, SplitRecord
 from medalike.evaluation.scoring import Scorer
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress
 from medalike.search import Scope
 
 _BASELINES = {CHANCE: baselines.put_to_chance, MAJORITY: baselines.put_to_majority}
@@ -26,9 +26,7 @@ class Run:
         self._queries = splits.queries(cohort, design, protocol.max_queries, protocol.seed)
         self._total = sum(map(len, self._queries))
 
-    def experiment(
-        self, contenders: Sequence[Contender], on_progress: Callable[[Progress], object]
-    ) -> Experiment:
+    def experiment(self, contenders: Sequence[Contender], on_progress: OnProgress) -> Experiment:
         scorer, k = Scorer(self._cohort, self._queries, self._protocol.seed), self._protocol.k
         done, methods, floors = count(), [], []
 

@@ -1,7 +1,7 @@
 """Evaluates methods on what an archive holds. It changes nothing there."""
 
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from importlib.metadata import version
 
@@ -16,7 +16,7 @@ from medalike.evaluation.outcomes import Contender
 from medalike.evaluation.protocol import Protocol
 from medalike.evaluation.records import Evaluation
 from medalike.evaluation.splits import designs
-from medalike.records import Progress
+from medalike.records import OnProgress
 from medalike.store import Database
 from medalike.store.spaces import Space, described_images, stored_descriptions
 
@@ -28,7 +28,7 @@ def evaluate(
     methods: Sequence[str],
     encoder: str | None,
     protocol: Protocol,
-    on_progress: Callable[[Progress], object],
+    on_progress: OnProgress,
 ) -> Evaluation:
     """To be called inside a transaction."""
     chosen = [choose(database, method, encoder) for method in methods] or [choose(database, None, encoder)]

@@ -1,9 +1,9 @@
 """One PACS's part of a run: list it, and fetch what is new."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from medalike.indexing.reading import Original
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress
 from medalike.sources.addresses import Instance
 from medalike.sources.pacs.client import FailedError, RefusedError
 from medalike.sources.pacs.connection import Connection
@@ -29,9 +29,7 @@ class Fetcher:
         failed = f"{self._failures:,} of its files did not arrive; 'medalike status --skipped' says why"
         return self._refusal or self.listing.problem or (failed if self._failures else None)
 
-    def list_into(
-        self, database: Database, scan: scans.Scan, on_progress: Callable[[Progress], object]
-    ) -> None:
+    def list_into(self, database: Database, scan: scans.Scan, on_progress: OnProgress) -> None:
         """The scope counts as incomplete from here on, so that a killed run is not taken for a whole one."""
         on_progress(Progress("Asking the PACS", 0, None))
         for count, (instance, sop_class) in enumerate(self.listing):

@@ -1,6 +1,6 @@
 """Brings labels into an archive, and fits its search to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from medalike.answering.queries import stored_image
 from medalike.errors import ArchiveError, MethodError
 from medalike.labels import LabelReport, LabelTable, from_folders, join
 from medalike.labels.labelling import Problem
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress, quietly
 from medalike.store import Database, facts, forgotten, tables
 from medalike.store.catalogue import StoredCatalogue
 from medalike.store.labelling import set_image_labels, store_labelling
@@ -24,9 +24,7 @@ _OF_FORGOTTEN = Problem(
 )
 
 
-def label(
-    database: Database, table: LabelTable, on_progress: Callable[[Progress], object], *, dry_run: bool
-) -> LabelReport:
+def label(database: Database, table: LabelTable, on_progress: OnProgress, *, dry_run: bool) -> LabelReport:
     on_progress(Progress("Matching the table", 0, None))
     report = apply_table(database, table, dry_run=dry_run)
     with database.reading():
@@ -75,7 +73,7 @@ def refresh_tables(database: Database) -> None:
 def refit(
     database: Database,
     choices: Sequence[Choice],
-    on_progress: Callable[[Progress], object] = lambda progress: None,
+    on_progress: OnProgress = quietly,
 ) -> None:
     """Fits now, so that the first search need not."""
     for choice in choices:

@@ -1,7 +1,7 @@
 """What one `index` command does, in order: check, describe, label, fit."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,7 @@ from medalike.indexing.selection import select
 from medalike.indexing.workers import read_locally
 from medalike.labels import LabelTable
 from medalike.methods import DEFAULT_METHOD
-from medalike.records import IndexReport, Progress
+from medalike.records import IndexReport, OnProgress, Progress
 from medalike.sources.addresses import check_viewer_template
 from medalike.sources.narrowing import Narrowing
 from medalike.store import Database, erasure, pacs
@@ -43,7 +43,7 @@ class Plan:
     card: Card | None
     retry_skipped: bool
     include_forgotten: bool
-    on_progress: Callable[[Progress], object]
+    on_progress: OnProgress
 
 
 class IncompleteError(SourceError):

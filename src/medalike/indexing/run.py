@@ -1,7 +1,7 @@
 """From sources to the store: scan, read what is new or changed, and commit it batch by batch."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from medalike.indexing import pruning
 from medalike.indexing.fetching import Fetcher
 from medalike.indexing.reading import Entry, Original, Reader
 from medalike.indexing.selection import Selection
-from medalike.records import IndexReport, Progress
+from medalike.records import IndexReport, OnProgress, Progress
 from medalike.sources import folders
 from medalike.sources.pacs import connect
 from medalike.store import Database, erasure, files, forgotten, pacs, scans, succession
@@ -35,7 +35,7 @@ class Job:
     retry_skipped: bool
     include_forgotten: bool
     prune: bool
-    on_progress: Callable[[Progress], object]
+    on_progress: OnProgress
 
 
 def run(database: Database, job: Job) -> tuple[IndexReport, list[str]]:

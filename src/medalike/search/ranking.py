@@ -8,7 +8,7 @@ from medalike.arrays import Floats, Ints
 def best(scores: Floats, rows: Ints, count: int) -> Ints:
     """The `count` of `rows` that score highest, best first."""
     if count == 1 and len(rows):
-        return rows[scores[rows].argmax(keepdims=True)]
+        return rows[[scores[rows].argmax()]]
     if len(rows) > count:
         rows = np.sort(rows[np.argpartition(-scores[rows], count)[:count]])
     return rows[np.argsort(-scores[rows], kind="stable")]

@@ -1,12 +1,12 @@
 """Looks for damage in the SQLite file: in its pages, and in what its rows say of each other."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
-from medalike.records import Progress
+from medalike.records import OnProgress, Progress
 from medalike.store.database import Database
 from medalike.store.entries import public_id
 from medalike.store.spaces import all_spaces
@@ -29,7 +29,7 @@ _FAULTS = {
 _REPORT_EVERY = 1000
 
 
-def problems(database: Database, on_progress: Callable[[Progress], object]) -> list[str]:
+def problems(database: Database, on_progress: OnProgress) -> list[str]:
     on_progress(Progress("Checking the file", 0, None))
     if (found := database.column("PRAGMA main.integrity_check(1)")) != ["ok"]:
         return [f"The file's structure is damaged: {found[0].splitlines()[-1]}."]
@@ -56,7 +56,7 @@ def _damaged_vectors(database: Database) -> Iterator[bool]:
                 yield True
 
 
-def _damaged_previews(database: Database, on_progress: Callable[[Progress], object]) -> Iterator[bool]:
+def _damaged_previews(database: Database, on_progress: OnProgress) -> Iterator[bool]:
     total = database.value("SELECT count(*) FROM images")
     for done, (jpeg,) in enumerate(database.execute("SELECT jpeg FROM previews")):
         if not done % _REPORT_EVERY:

@@ -3,12 +3,11 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 from medalike.errors import SourceError
-from medalike.records import Progress, Relocation
+from medalike.records import OnProgress, Progress, Relocation
 from medalike.sources import folders
 from medalike.sources.addresses import is_url
 from medalike.store import places, scans
@@ -24,7 +23,7 @@ def relocate(
     *,
     partial: bool,
     dry_run: bool,
-    on_progress: Callable[[Progress], object],
+    on_progress: OnProgress,
 ) -> Relocation:
     if is_url(old) or is_url(new):
         raise SourceError("Only files and folders can be relocated; index a PACS under its new address.")
@@ -50,9 +49,7 @@ def _stored_name(database: Database, old: str) -> Path:
     raise SourceError(f"No indexed file lies in '{old}'; 'medalike status' lists the sources.")
 
 
-def _compare(
-    database: Database, old: Path, new: Path, on_progress: Callable[[Progress], object]
-) -> Relocation:
+def _compare(database: Database, old: Path, new: Path, on_progress: OnProgress) -> Relocation:
     """Fills the table of moves. A file that differs keeps its old time, so `index` reads it again."""
     database.execute("DROP TABLE IF EXISTS temp.moves")
     database.execute("CREATE TEMP TABLE moves (old BLOB PRIMARY KEY, path, size, modified, file, skipped)")
