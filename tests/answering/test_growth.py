@@ -136,12 +136,30 @@ def test_a_stored_patient_keeps_the_model_that_never_saw_them(growing):
 
     before = chances()
     growing.add([FIRST])
-    growing.label([("/1", "", "P0")])  # every later group gets another number
+    growing.label([(f"/{FIRST}", "", "P20")])
     assert chances() == before
+
+
+def test_patients_who_become_one_are_still_ranked_by_a_model(growing):
     growing.label([(f"/{n}", "", "P40") for n in range(41, 48)])
-    with closing(Database(growing.folder, create=False)) as database, database.reading():
-        retriever = fit_to_archive(database, choose(database, METHOD, None)).retriever
-    assert retriever._judge.model_without(retriever.gallery.groups[[40]]) is None
+    assert growing.search(40).hits[0].score > 1
+    assert growing.work == ["fit_judgement"]
+
+
+def test_an_image_that_was_learned_from_and_leaves_has_the_models_refitted(growing):
+    growing.add([FIRST])
+    growing.label([(f"/{FIRST}", "", "P3")])
+    growing.search(0)
+    growing.add([FIRST + 1], path="/3")  # its patient stays
+    growing.search(0)
+    assert "fit_judgement" in growing.work
+
+
+def test_the_twentieth_patient_ends_the_rough_answers(growing):
+    growing.label((f"/{n}", "", f"P{n % 19}") for n in range(FIRST))
+    assert growing.search(0).familiar is None
+    growing.add([FIRST])
+    assert growing.search(0).familiar is not None
 
 
 def test_new_unlabelled_images_of_another_kind_get_no_diagnosis(growing):

@@ -52,6 +52,7 @@ def both_ways(retriever, query, scope):
         Scope(),
         Scope(visual=True),
         Scope(same_patient=True),
+        Scope(k=1),
         Scope(k=200),
         Scope(allowed=LOT < 0.1),
         Scope(allowed=LOT < 0.001),
@@ -59,7 +60,18 @@ def both_ways(retriever, query, scope):
         Scope(allowed=STORED.groups % 4 == 0),
         Scope(allowed=LOT < 0),
     ],
-    ids=["plain", "visual", "same patient", "many", "a tenth", "few", "other labels", "unlabelled", "none"],
+    ids=[
+        "plain",
+        "visual",
+        "same patient",
+        "one",
+        "many",
+        "a tenth",
+        "few",
+        "other labels",
+        "unlabelled",
+        "none",
+    ],
 )
 def test_the_index_finds_what_reading_every_row_does(retriever, scope):
     found = wanted = 0
@@ -77,13 +89,21 @@ def test_the_index_finds_what_reading_every_row_does(retriever, scope):
 def test_it_reads_few_rows_and_judges_alike(retriever):
     results = [both_ways(retriever, Query(Descriptions(vector[None])), Scope()) for vector in ASKED]
     assert np.median([np.mean(quick.similarity >= -1) for quick, _ in results]) < 0.2
-    assert np.mean([quick.familiar == exact.familiar for quick, exact in results]) >= 0.95
+    assert all(quick.familiar == exact.familiar for quick, exact in results)
     pairs = [
         pair for quick, exact in results for pair in zip(quick.differential, exact.differential, strict=False)
     ]
     assert all(quick.probability == exact.probability for quick, exact in pairs)
     assert np.mean([quick.closest[0] == exact.closest[0] for quick, exact in pairs]) > 0.9
     assert retriever.search(Query(Descriptions(ASKED[:1] + 9)), Scope()).familiar is False
+
+
+def test_a_poor_first_look_does_not_make_an_image_unfamiliar(retriever, monkeypatch):
+    monkeypatch.setattr(lookup, "_ROUGH", lookup._ROUGH._replace(codes=1, slack=-12))
+    noise = np.random.default_rng(1).normal(size=ASKED.shape) * np.linspace(0.5, 1.5, len(ASKED))[:, None]
+    results = [both_ways(retriever, Query(Descriptions(each[None])), Scope()) for each in ASKED + noise]
+    assert {exact.familiar for _, exact in results} == {True, False}
+    assert all(quick.familiar for quick, exact in results if exact.familiar)
 
 
 @pytest.mark.parametrize("row", [5, len(ROWS) - 1])
@@ -107,6 +127,9 @@ def test_series_and_feedback_read_every_row(retriever):
 
 
 def test_only_a_large_gallery_of_centred_cosines_is_indexed():
-    assert index.serves(METHOD, 50_000)
-    assert not index.serves(METHOD, 49_999)
-    assert not any(index.serves(load_method(name), 10**6) for name in ("mdct-svm", "encoder:selector=mi"))
+    assert index.serves(METHOD, 50_000, 512)
+    assert not index.serves(METHOD, 49_999, 512)
+    assert not index.serves(METHOD, 50_000, 8)
+    assert not any(
+        index.serves(load_method(name), 10**6, 512) for name in ("mdct-svm", "encoder:selector=mi")
+    )

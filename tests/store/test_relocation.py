@@ -78,3 +78,14 @@ def test_a_new_place_that_was_indexed_already_is_merged(archive, old, tmp_path):
 def test_refusals(old, medalike, before, after, words):
     result = medalike("relocate", "-a", "archive", before, after, "--partial")
     assert (result.code, words in result.err) == (1, True)
+
+
+def test_a_blocked_move_blocks_the_one_into_its_place(archive, tmp_path):
+    top = tmp_path / "top"
+    for seed, name in enumerate(["x.png", "b/x.png", "b/b/x.png", "b/y.png"]):
+        write_png(top / name, seed)
+    index(archive, top)
+    for name in "x.png", "b/x.png", "y.png":
+        (top / "b" / name).replace(top / name)
+    archive.relocate(top / "b", top)
+    assert len({entry.case.path for entry in archive.cohort().entries}) == archive.status().images == 4

@@ -49,10 +49,12 @@ class Drift:
         """Likewise for labels and groups, given that the projection stays."""
         last, now = self._last, self._now
         before, after = Findings.from_arrays(last), Findings.from_arrays(now)
-        if (before.names, before.are_exclusive) != (after.names, after.are_exclusive):
+        if before.names != after.names or not np.array_equal(last["stage"], now["stage"]):
             return {}
-        # A patient whom the models learned from, and who has left, might come back unrecognised.
-        if np.delete(last["judgement.folds"], self._former_groups).any():
+        # An image that the models learned from might come back under another patient, and get its own label.
+        has_left = np.delete(last["judgement.folds"][last["groups"]], self.earlier[self._stayed]).any()
+        # No model lacks two folds, so none could answer for patients who have become one.
+        if has_left or np.bitwise_count(self.folds).max() > 1:
             return {}
         count = len(after.names)
         rows = np.where(self.earlier < 0, len(last["images"]) + np.arange(len(self.earlier)), self.earlier)
@@ -81,12 +83,13 @@ class Drift:
             "groups": np.array(_GROUPS * len(self.earlier) * self._is_large),
         }
 
-    def carried(self, bits: Ints) -> Ints:
-        """For each group, the union of the bits that its images' former groups had."""
-        groups = self._now["groups"]
-        now = np.zeros(groups.max() + 1, bits.dtype)
-        np.bitwise_or.at(now, groups[self._stayed], bits[self._former_groups])
-        return now
+    @cached_property
+    def folds(self) -> Ints:
+        """For each group, the bits of the folds in which the last fit had its images."""
+        groups, last = self._now["groups"], self._last["judgement.folds"]
+        folds = np.zeros(groups.max() + 1, last.dtype)
+        np.bitwise_or.at(folds, groups[self._stayed], last[self._former_groups])
+        return folds
 
     def _spend(self, changes: Arrays) -> Arrays:
         left = {name: np.asarray(self._last[f"allowance.{name}"] - count) for name, count in changes.items()}

@@ -12,7 +12,7 @@ from medalike.methods import Method
 from medalike.records import OnProgress, Progress
 from medalike.search import Gallery, index
 from medalike.search.features import fit_projection, project
-from medalike.search.fitting import fit_judgement
+from medalike.search.fitting import fit_judgement, stage_of
 from medalike.search.gallery import in_chunks
 from medalike.search.index import Index
 from medalike.search.parts import nested, part
@@ -37,7 +37,8 @@ def refit(
     on_progress: OnProgress,
 ) -> tuple[Arrays, Matrices]:
     """`contents` say what the archive holds now. They are part of the fit, as they were of the `last`."""
-    drift, fit, matrices = Drift(last, contents), dict(contents), Matrices()
+    fit, matrices = contents | {"stage": stage_of(gallery)}, Matrices()
+    drift = Drift(last, fit)
 
     def keep_up(name: str, make: Callable[[Ints], NDArray[Any]], *, is_valid: bool) -> None:
         record = part(name, last) if is_valid else {}
@@ -57,7 +58,7 @@ def refit(
     keep_up("features", features_of, is_valid=is_kept)
 
     features = matrices["features"]
-    if index.serves(method, len(features)):
+    if index.serves(method, *features.shape):
         kept = part("index", last) if is_kept else {}
         fitted = kept or index.fit_index(features)
         fit |= nested("index", fitted)
@@ -65,8 +66,7 @@ def refit(
         keep_up("codes", lambda rows: index.codes_of(fitted, features[rows]), is_valid=bool(kept))
 
     if allowance := drift.allowance_of_judgement() if is_kept else {}:
-        judgement = part("judgement", last)
-        judgement["folds"] = drift.carried(judgement["folds"])
+        judgement = part("judgement", last) | {"folds": drift.folds}
     else:
         on_progress(Progress("Learning from the archive", 0, None))
         judgement = fit_judgement(method, gallery, features, index_of(gallery, fit, matrices))

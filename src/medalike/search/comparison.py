@@ -27,6 +27,8 @@ def similarities(method: Method, queries: Floats, stored: Floats, model: Model |
 class Comparison:
     """Knows how alike every row is. A subclass may know it only of the rows that it has named."""
 
+    is_exact = True
+
     def __init__(self, gallery: Gallery, by_slice: Floats) -> None:
         self.gallery = gallery
         self.by_slice = by_slice

@@ -36,9 +36,9 @@ def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floa
     return float(np.linalg.norm(shares @ offsets) / shares.sum())
 
 
-def remoteness_of(seen: Sighting, subset: Subset, scale: Floats) -> float:
+def remoteness_of(seen: Sighting, subset: Subset, scale: Floats, *, roughly: bool = False) -> float:
     """That of a query's typical slice from the other patients in the subset; NaN if there are none."""
-    if not len(rows := seen.nearby(subset, _NEIGHBOURS, roughly=True)):
+    if not len(rows := seen.nearby(subset, _NEIGHBOURS, roughly=roughly)):
         return math.nan
     gallery, by_slice = seen.comparison.gallery, seen.comparison.by_slice
     checked = sample(np.arange(len(seen.vectors)), _SLICES_CHECKED)

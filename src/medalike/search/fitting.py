@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from medalike.arrays import Arrays, Floats, Ints, distinct
+from medalike.arrays import Arrays, Floats, Ints, Mask, distinct
 from medalike.methods import Method
 from medalike.search import familiarity
 from medalike.search.calibration import HeldOut, calibrate
@@ -12,13 +12,14 @@ from medalike.search.comparison import Comparison, Sighting, similarities
 from medalike.search.features import fit_projection, project
 from medalike.search.gallery import Gallery, Subset, in_chunks, sample
 from medalike.search.index import Index
-from medalike.search.learned import fit_models, fold_of_group, folds_taught
+from medalike.search.learned import can_learn, fit_models, fold_of_group, folds_taught
 from medalike.search.lookup import Lookup
 from medalike.search.parts import nested
 from medalike.search.retriever import Retriever
 from medalike.search.votes import vote
 
 _TRIAL_QUERIES = 400
+_PATIENTS_TO_VOTE_BY_INDEX = 1000
 
 
 def fit(method: Method, gallery: Gallery, *, for_stored_queries: bool = True) -> Retriever:
@@ -46,20 +47,23 @@ def fit_judgement(
         "models", fit_models(method, gallery, features, for_stored_queries=for_stored_queries)
     )
 
-    def trials(subset: Subset) -> Iterator[Sighting]:
+    def trials(subset: Subset, index: Index | None) -> Iterator[Sighting]:
         return _as_queries(method, gallery, features, index, sample(gallery.rows_in(subset), _TRIAL_QUERIES))
 
     def limit(subset: Subset, fewest: int) -> Arrays:
         if (patients := len(distinct(gallery.groups[gallery.rows_in(subset)]))) < fewest:
             return {}
-        remoteness = [familiarity.remoteness_of(seen, subset, scale) for seen in trials(subset)]
+        remoteness = [familiarity.remoteness_of(seen, subset, scale) for seen in trials(subset, index)]
         return familiarity.fit_limit(remoteness, patients)
 
     if of_all := limit("all", familiarity.FEWEST_PATIENTS):
         of_labelled = of_all if len(labelled) == len(features) else limit("labelled", 2)
         fitted |= nested("all", of_all) | nested("labelled", of_labelled)
     if len(labelled):
-        rows, votes = sample(labelled, _TRIAL_QUERIES), np.array(list(map(vote, trials("labelled"))))
+        # Among few patients a vote reaches most rows, which are quicker to read in order.
+        is_crowd = gallery.patients_by_diagnosis().sum() >= _PATIENTS_TO_VOTE_BY_INDEX
+        votes = np.array([vote(seen) for seen in trials("labelled", index if is_crowd else None)])
+        rows = sample(labelled, _TRIAL_QUERIES)
         groups = gallery.groups[rows]
         held_out = HeldOut(votes, gallery.findings.table(rows), groups, fold_of_group(gallery.groups)[groups])
         exclusive = gallery.findings.are_exclusive
@@ -67,6 +71,12 @@ def fit_judgement(
         fewest = familiarity.FEWEST_PATIENTS if exclusive else 1
         fitted |= nested("votes", calibrate(held_out, exclusive=exclusive, fewest=fewest))
     return fitted
+
+
+def stage_of(gallery: Gallery) -> Mask:
+    """What decides the kind of judgement that a gallery gets."""
+    has_enough = len(distinct(gallery.groups)) >= familiarity.FEWEST_PATIENTS
+    return np.array([has_enough, can_learn(gallery), gallery.findings.are_exclusive])
 
 
 def _as_queries(

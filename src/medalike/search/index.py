@@ -19,15 +19,18 @@ FEWEST_ROWS = 50_000
 
 BITS = 512
 
+_LEAST_WIDTH = 40
+"""A row of fewer features is hardly longer than its code, which would tell less."""
+
 _ROWS_A_CELL = 32
 """In the sample that the cells are fitted on."""
 _ROUNDS = 6
 
 
-def serves(method: Method, rows: int) -> bool:
+def serves(method: Method, rows: int, width: int) -> bool:
     """Sign codes stand for the cosine of features that lie around 0, which is how the default compares."""
     is_like_the_default = (type(method.projection), type(method.ranker)) == (MainAxes, LeadingDiagnosis)
-    return rows >= FEWEST_ROWS and is_like_the_default and not method.selector
+    return rows >= FEWEST_ROWS and width >= _LEAST_WIDTH and is_like_the_default and not method.selector
 
 
 def fit_index(features: Floats) -> Arrays:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from medalike.arrays import Arrays, Floats, Ints, Mask
 from medalike.methods import Method
 from medalike.search import calibration, familiarity, learned
 from medalike.search.comparison import Sighting
-from medalike.search.gallery import Gallery
+from medalike.search.gallery import Gallery, Subset
 from medalike.search.learned import Model
 from medalike.search.parts import part
 from medalike.search.query import Candidate
@@ -22,6 +23,7 @@ LISTED_DIAGNOSES = 10
 _CLOSEST_CASES = 3
 _OFTEN_UNSEEN = 0.1
 _LEADING_DIAGNOSES = 3
+_WELL_WITHIN = 0.92
 _UNLIKELY = 0.01
 
 
@@ -54,7 +56,7 @@ class Judge:
         familiar, is_like_labelled = self._familiarity(seen)
         if familiar is False:
             return Verdict(False, ["This image is unlike anything stored, so there is no differential."])
-        if not is_like_labelled:
+        if is_like_labelled is False:
             return Verdict(familiar, ["No labelled image is like this one, so there is no differential."])
         if not self._gallery.patients_by_diagnosis(seen.own_groups).any():
             return Verdict(familiar)
@@ -67,17 +69,23 @@ class Judge:
         differential = self._differential(seen, chances, calibration.not_ruled_out(calibrated, chances))
         return Verdict(familiar, self._caveats(seen, calibrated, familiar), differential, learned_chances)
 
-    def _familiarity(self, seen: Sighting) -> tuple[bool | None, bool]:
-        """Whether it is like the stored images, if that can be told; and like the labelled ones, if so."""
+    def _familiarity(self, seen: Sighting) -> tuple[bool | None, bool | None]:
+        """Whether it is like the stored images, and like the labelled ones; None if there is no telling."""
         if (limit := self._judgement.get("all.limit")) is None:
-            return None, True
-        gallery, scale, from_labelled = self._gallery, self._judgement["scale"], math.nan
-        if len(gallery.findings.labelled) < len(gallery.groups) and "labelled.limit" in self._judgement:
-            from_labelled = familiarity.remoteness_of(seen, "labelled", scale)
-        is_like_labelled = not from_labelled > self._judgement.get("labelled.limit", math.inf)
-        # What is that near to some of the images needs no second look at them all.
-        from_all = from_labelled if from_labelled <= limit else familiarity.remoteness_of(seen, "all", scale)
-        return None if math.isnan(from_all) else bool(from_all <= limit), is_like_labelled
+            return None, None
+        is_like_labelled, of_labelled = None, self._judgement.get("labelled.limit")
+        if of_labelled is not None and not self._gallery.is_labelled.all():
+            remoteness = self._remoteness(seen, "labelled", min(float(limit), float(of_labelled)))
+            is_like_labelled = _is_within(remoteness, of_labelled)
+            if _is_within(remoteness, limit):  # what is that near to some needs no look at the rest
+                return True, is_like_labelled
+        return _is_within(self._remoteness(seen, "all", float(limit)), limit), is_like_labelled
+
+    def _remoteness(self, seen: Sighting, subset: Subset, limit: float) -> float:
+        """A rough look settles it, unless that comes near the limit or beyond."""
+        measure = partial(familiarity.remoteness_of, seen, subset, self._judgement["scale"])
+        rough = measure(roughly=True)
+        return rough if rough <= _WELL_WITHIN * limit or seen.comparison.is_exact else measure()
 
     def _caveats(self, seen: Sighting, calibrated: Arrays, familiar: bool | None) -> list[str]:
         if familiar is None:
@@ -117,3 +125,7 @@ class Judge:
                 Candidate(name, chance, int(patients[number]), bool(plausible[number]), closest)
             )
         return differential
+
+
+def _is_within(remoteness: float, limit: Floats) -> bool | None:
+    return None if math.isnan(remoteness) else bool(remoteness <= limit)

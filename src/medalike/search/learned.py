@@ -44,7 +44,7 @@ def fold_of_group(groups: Ints) -> Ints:
 
 
 def folds_taught(gallery: Gallery) -> Ints:
-    """For each group, a bit for the fold that its labels are in. Groups that merge later may have several."""
+    """For each group, a bit for the fold that its labels are in; 0 if it has none."""
     bits, taught = np.zeros(gallery.groups.max() + 1, np.uint8), gallery.groups[gallery.findings.labelled]
     bits[taught] = 1 << fold_of_group(gallery.groups)[taught]
     return bits

@@ -30,6 +30,7 @@ _CAREFUL = _Effort(2000, 0.35, 24)
 _ROUGH = _Effort(1000, 0.0, 14)
 _CODES_A_ROW_WANTED = 4
 _CODES_AT_ONCE = 2048  # they fit the processor's cache
+_LEAST_DEPTH = 10
 _FEW_ROWS = 2000
 _SLIGHT_BONUS = 0.005
 _UNKNOWN = -2
@@ -45,6 +46,21 @@ class _Walk:
         self._cells_read = 0
         self.rows = pool.rows[:0]
         self.distances = np.empty(0, np.float32)
+
+    @property
+    def is_over(self) -> bool:
+        return len(self.rows) == len(self._pool.rows)
+
+    def enough_within(self, limit: float, eligible: Mask, count: int, groups: Ints | None) -> float:
+        """The least distance, up to `limit`, within which it has met `count` eligible rows, or groups."""
+        near = np.flatnonzero(self.distances <= limit)
+        near = near[eligible.take(self.rows.take(near))]
+        closeness, of_near = (
+            -self.distances.take(near),
+            None if groups is None else groups.take(self.rows.take(near)),
+        )
+        leaders = _leaders(closeness, np.arange(len(near)), of_near, count)
+        return -float(closeness[leaders[-1]]) if len(leaders) == count else limit
 
     def read_codes(self, count: int) -> None:
         self.read_cells(int(self._totals.searchsorted(count)) + 1)
@@ -69,6 +85,8 @@ class _Walk:
 
 
 class Lookup(Comparison):
+    is_exact = False
+
     def __init__(self, index: Index, features: Floats) -> None:
         super().__init__(index.gallery, np.full((1, len(index.codes)), _UNKNOWN, np.float32))
         self._index = index
@@ -97,9 +115,8 @@ class Lookup(Comparison):
             """Its nearest rows that could reach the floor with this gain."""
             if (least := max(floor - gain, -1)) >= 1:
                 return copies[:0]
-            rows = self._nearest(
-                self._index.pool(subset, scope.allowed), eligible, count, groups, _CAREFUL, least
-            )
+            pool = self._index.pool(subset, scope.allowed)
+            rows = self._nearest(pool, eligible, max(count, _LEAST_DEPTH), groups, _CAREFUL, least)
             return rows[self.similarity[rows] >= least]
 
         if bonus is not None:
@@ -118,27 +135,16 @@ class Lookup(Comparison):
         """Rows that are less alike than `least` are not wanted."""
         if id(pool) not in self._walks:
             self._walks[id(pool)] = _Walk(pool, self._cells, self._index.codes, self._repeated_code)
-        walk, limit = self._walks[id(pool)], BITS * math.acos(least) / math.pi
-
-        def last_wanted() -> float:
-            """The distance within which the codes read so far hold enough, or else infinity."""
-            near = np.flatnonzero(walk.distances <= limit)
-            near = near[eligible.take(walk.rows.take(near))]
-            rows, closeness = walk.rows.take(near), -walk.distances.take(near)
-            leaders = _leaders(
-                closeness, np.arange(len(rows)), None if groups is None else groups.take(rows), count
-            )
-            return -float(closeness[leaders[-1]]) if len(leaders) == count else math.inf
-
+        walk, limit = self._walks[id(pool)], BITS * (math.acos(least) / math.pi)
         walk.read_codes(max(effort.codes, _CODES_A_ROW_WANTED * count))
-        while (found := last_wanted()) == math.inf and least == -1 and len(walk.rows) < len(pool.rows):
+        # With no bound to go by, the walk goes on until it has enough rows to give one.
+        while (limit := walk.enough_within(limit, eligible, count, groups)) == BITS and not walk.is_over:
             walk.read_codes(4 * len(walk.rows))
-        limit = min(limit, found)
         if effort.reach:
             angle = math.pi * limit / BITS  # the wider it is, the less a centre says of its rows
             lowest = math.cos(angle) - effort.reach * (0.2 + math.sin(angle) ** 2)
             if walk.read_cells(int(np.count_nonzero(self._to_centres >= lowest))):
-                limit = min(limit, last_wanted())
+                limit = walk.enough_within(limit, eligible, count, groups)
         rows = walk.rows[walk.distances <= limit + effort.slack]
         return self._compared(np.sort(rows[eligible.take(rows)]))
 

@@ -41,7 +41,7 @@ def _raise_unless_gone(error: OSError) -> None:
 
 
 class Derived:
-    """One folder of files. Where they cannot be written, as on read-only media, they are held in memory.
+    """One folder of files. Where they cannot be written, as on read-only media, they are made at each use.
 
     Use it only inside the transaction that read the revision: `forget` waits for older transactions to
     end before it clears the files, and that is what keeps erased data from being written here again.

@@ -103,12 +103,15 @@ def _refuse_mismatch(report: Relocation, *, partial: bool) -> None:
 
 
 def _move(database: Database, old: Path, new: Path) -> None:
-    # Where another file is already indexed at the new path, the old one stays, as missing.
-    database.execute(
+    # Where another file is already indexed at the new path, the old one stays, as missing. It may then
+    # be in the way of a third.
+    blocked = (
         "DELETE FROM moves WHERE file IS NOT NULL AND EXISTS (SELECT 1 FROM locations there "
         "WHERE there.path = moves.path AND there.file != moves.file "
         "AND there.path NOT IN (SELECT old FROM moves))"
     )
+    while database.execute(blocked).rowcount:
+        continue
     database.execute("DELETE FROM locations WHERE path IN (SELECT old FROM moves)")
     database.execute(
         "INSERT INTO locations (path, size, modified, file, skipped) "
