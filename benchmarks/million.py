@@ -37,8 +37,8 @@ ASKINGS = {
     "no filter": {},
     "10% filter (age<10)": {"where": "age<10"},
     "0.1% filter (site=7)": {"where": "site=7"},
-    "one data set, mostly unlike the query": {"where": "source=breast-us-busi"},
-    "by appearance alone": {"visual": True},
+    "one data set (source=...)": {"where": "source=breast-us-busi"},
+    "--visual": {"visual": True},
 }
 
 
@@ -117,8 +117,8 @@ def compare_verdicts(pairs, report):
     diagnoses = [
         both for one, other in pairs for both in zip(one.differential, other.differential, strict=False)
     ]
-    for name, is_likely in ("5% or more", True), ("under 5%", False):
-        chosen = [(one, other) for one, other in diagnoses if (one.probability >= 0.05) == is_likely]
+    for name, is_likely in ("1% or more", True), ("under 1%", False):
+        chosen = [(one, other) for one, other in diagnoses if (one.probability >= 0.01) == is_likely]
         recall = mean(share_found(ids(one.closest), ids(other.closest)) for one, other in chosen)
         report.line(f"  recall of the closest cases of a diagnosis of {name}", 100 * recall, "%")
 

@@ -28,6 +28,7 @@ REPEATS = 5
 FIRST_FIT = "label every image, and fit from nothing"
 RESCAN = "index, nothing changed"
 SEARCH = "search"
+UNCACHED = "search, none of the archive in the system's cache"
 
 
 def filled(work, size):
@@ -88,6 +89,13 @@ def page_loads(archive, query):
         yield "the page, to its first cases", Run(browsed - loaded, 0, private_bytes(pid), "")
 
 
+def drop_from_cache(folder):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def steps(folder):
     def command(*words):
         return run(MEDALIKE, *words, "-a", folder / "archive", watch_memory=True)
@@ -103,8 +111,11 @@ def steps(folder):
     yield "label 10 images", command("label", corrections(folder, 10))
     yield SEARCH, typical("search", query)
     yield "search --where", typical("search", query, "--where", "age<10")
+    yield "search --exact", typical("search", query, "--exact")
     yield "status", typical("status")
     yield from page_loads(folder / "archive", query)
+    drop_from_cache(folder / "archive")
+    yield UNCACHED, command("search", query)
 
 
 def gigabytes(paths):
@@ -143,7 +154,7 @@ def main():
         print(f"\n{size:,} images")
         for step, done in steps(folder):
             seconds.setdefault(step, {})[size] = done.seconds
-            limits = {SEARCH: 2} | ({RESCAN: 10, FIRST_FIT: 120} if size <= 100_000 else {})
+            limits = {SEARCH: 2, UNCACHED: 2} | ({RESCAN: 10, FIRST_FIT: 120} if size <= 100_000 else {})
             report.line(step, done.seconds, "s", most=limits.get(step))
             report.line(
                 "  private memory", done.private_bytes / 1e9, "GB", most=1 if step == SEARCH else None
