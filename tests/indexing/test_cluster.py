@@ -8,8 +8,10 @@ import socket
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -28,7 +30,7 @@ import medalike as package
 from medalike import Archive
 from medalike.answering.choice import choose
 from medalike.encoders.weights import PUBLISHED, WEIGHTS_FILE
-from medalike.errors import ClusterError
+from medalike.errors import ClusterError, MethodError
 from medalike.indexing.cluster import cluster_reader
 from medalike.indexing.reading import Original
 from medalike.store.entries import Location
@@ -180,11 +182,6 @@ def test_the_archive_equals_the_local_one(healthy, tmp_path, monkeypatch):
     assert rows(tmp_path / "remote") == local
 
 
-def test_nothing_listens_beyond_loopback(healthy):
-    sockets = [each for process in healthy.processes() for each in process.net_connections()]
-    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-
-
 def test_files_that_crash_or_stall_are_skipped_and_cost_no_worker(healthy, archive, tmp_path, monkeypatch):
     monkeypatch.setenv("MEDALIKE_FILE_SECONDS", "2")
     images = write_source(tmp_path / "images", {5: tiny_method.CRASHES, 21: tiny_method.STALLS})
@@ -202,7 +199,8 @@ def test_an_unexpected_failure_is_named_but_not_quoted(healthy, archive, source)
     assert "CANARY" not in healthy.logs()
 
 
-def test_ctrl_c_leaves_the_cluster_idle(healthy, start, archive):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_a_stopped_run_listens_nowhere_and_leaves_the_cluster_idle(healthy, start, archive, stop):
     (healthy.folder / "stalled").unlink(missing_ok=True)
     process = start(healthy.address)
     wait_until(lambda: (healthy.folder / "stalled").exists() and archive.status().images)
@@ -210,7 +208,10 @@ def test_ctrl_c_leaves_the_cluster_idle(healthy, start, archive):
     assert keys
     assert not any("CANARY" in key for key in keys)
     assert readers(healthy)
-    os.killpg(process.pid, signal.SIGINT)
+    assert {each.status for each in psutil.Process(process.pid).net_connections()} == {
+        psutil.CONN_ESTABLISHED
+    }
+    os.killpg(process.pid, stop)
     assert ending(process) == (130, ["Stopped. What was indexed is kept; run the same command to go on."])
     wait_until(lambda: not task_keys(healthy) and not readers(healthy))
 
@@ -244,7 +245,7 @@ def test_a_lost_scheduler_is_one_sentence_and_the_next_run_resumes(
 ):
     cluster = new_cluster()
     cluster.add_worker(TINY_STALL=tmp_path / "stalled")
-    process = start(cluster.address, MEDALIKE_CLUSTER_SECONDS="2")
+    process = start(cluster.address, MEDALIKE_CLUSTER_SECONDS="10" if fate == signal.SIGSTOP else "")
     wait_until(lambda: (tmp_path / "stalled").exists() and archive.status().images)
     cluster.scheduler.send_signal(fate)
     code, [sentence] = ending(process)
@@ -317,6 +318,74 @@ def test_a_worker_without_this_release_is_refused(new_cluster, archive, source, 
     assert (archive.status().images, archive.skipped()) == (0, [])
 
 
+def write_method(folder, version):
+    folder.mkdir(exist_ok=True)
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+    (folder / "edited.py").write_text(
+        "import dataclasses, tiny_method\n"
+        f"class Edited(tiny_method.Thumbnail): version = {version}\n"
+        "method = dataclasses.replace(tiny_method.method, descriptor=Edited())"
+    )
+    return folder
+
+
+@pytest.fixture
+def edited(tmp_path, monkeypatch):
+    """A method of the user's, in a folder that only this machine has."""
+    monkeypatch.syspath_prepend(write_method(tmp_path / "here", 1))
+    yield "edited:method"
+    sys.modules.pop("edited", None)
+
+
+def test_a_worker_is_judged_by_the_code_that_reads_now(new_cluster, edited, archive, source, tmp_path):
+    cluster, there = new_cluster(), write_method(tmp_path / "there", 1)
+    cluster.add_worker(PYTHONPATH=f"{there}:{ENVIRONMENT['PYTHONPATH']}")
+    assert index_on(cluster, archive, write_png(tmp_path / "0.png"), method=edited).images == 1
+    write_method(there, 2)
+    with pytest.raises(ClusterError, match="is refused: its vectors would have the fingerprint"):
+        index_on(cluster, archive, source, method=edited)
+    write_method(tmp_path / "here", 2)
+    del sys.modules["edited"]
+    assert index_on(cluster, archive, write_png(tmp_path / "1.png", 1), method=edited).images == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda folder: write_method(folder, 2), "its vectors would have"),
+        (other_release, "it has medalike 9.9"),
+    ],
+    ids=["method", "release"],
+)
+def test_a_reader_that_starts_anew_during_a_batch_is_checked_again(
+    new_cluster, edited, archive, tmp_path, change, cause
+):
+    cluster, there = new_cluster(), write_method(tmp_path / "there", 1)
+    cluster.add_worker(PYTHONPATH=f"{there}:{ENVIRONMENT['PYTHONPATH']}", TINY_STALL=tmp_path / "stalled")
+    image = write_png(tmp_path / "0.png", 0, tiny_method.STALLS)
+    with ThreadPoolExecutor(1) as thread:
+
+        def replace_the_reader():
+            wait_until((tmp_path / "stalled").exists)
+            change(there)
+            image.unlink()  # or it would stall again
+            next(each for each in cluster.processes() if "LokyProcess" in command_line(each)).kill()
+
+        thread.submit(replace_the_reader)
+        with pytest.raises(ClusterError, match=f"is refused: {cause}"):
+            index_on(cluster, archive, image, method=edited)
+
+
+def test_local_workers_are_refused_too_if_the_method_changed_since_it_was_loaded(
+    edited, archive, source, tmp_path
+):
+    choose(None, edited, None)
+    write_method(tmp_path / "here", 2)
+    with pytest.raises(MethodError, match="changed since it was loaded"):
+        index(archive, source, method=edited)
+    assert (archive.status().images, archive.skipped()) == (0, [])
+
+
 def test_a_worker_with_other_weights_at_the_same_path_is_refused(new_cluster, archive, source, tmp_path):
     for name in ("weights", "other"):
         (tmp_path / name).mkdir()
@@ -368,9 +437,14 @@ def test_tls_follows_dasks_settings(new_cluster, start, archive, tmp_path):
     assert archive.status().images == FILES
 
 
-def test_a_cluster_without_workers_is_not_waited_for_for_ever(new_cluster, start):
-    code, [sentence] = ending(start(new_cluster().file, MEDALIKE_CLUSTER_SECONDS="2"))
-    assert (code, "has had no workers for 2 seconds" in sentence) == (1, True)
+def test_a_cluster_without_workers_is_not_waited_for_for_ever(new_cluster, archive, source, monkeypatch):
+    slept = []
+    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept))
+    monkeypatch.setattr("medalike.indexing.cluster.connection.time", clock)
+    monkeypatch.setenv("MEDALIKE_CLUSTER_SECONDS", "40")
+    with pytest.raises(ClusterError, match="has had no workers for 40 seconds"):
+        index_on(new_cluster(), archive, source)
+    assert 40 <= sum(slept) <= 41
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])

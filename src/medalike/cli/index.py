@@ -1,6 +1,7 @@
 """`medalike index`."""
 
 import os
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -106,6 +107,7 @@ def index(
         check_viewer_template(viewer_url)
     roots, shortfall = sources or [], None
     selection = named(roots, Narrowing.parse(modality or (), since, until))
+    on_termination = signal.signal(signal.SIGTERM, _interrupt)
     try:
         if roots and not os.path.lexists(archive.expanduser() / FILE_NAME):
             _rehearse(labels, table, method or [], encoder, scheduler, device)
@@ -135,6 +137,8 @@ def index(
     except KeyboardInterrupt:
         terminal.tell("Stopped. What was indexed is kept; run the same command to go on.")
         raise Exit(_INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)
     if as_json:
         terminal.print_json(report)
     else:
@@ -143,6 +147,12 @@ def index(
             terminal.tell(message)
     if shortfall:
         raise shortfall
+
+
+def _interrupt(*_: object) -> None:
+    """SIGTERM is Ctrl-C, but only once: `timeout` sends two, and the second would cut the clean-up short."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _check_usage(workers: int | None, device: str, scheduler: str | None) -> None:

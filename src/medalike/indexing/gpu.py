@@ -14,7 +14,7 @@ from medalike.encoders.base import Describe, Encoder, Framed
 from medalike.encoders.cuda import Card
 from medalike.indexing import watchdog
 from medalike.indexing.reading import Batches, Entry, Original, Reader
-from medalike.indexing.workers import Workers
+from medalike.indexing.workers import Workers, as_loaded
 from medalike.store.entries import FileEntry
 
 MOST_WORKERS_BY_DEFAULT = 16
@@ -75,7 +75,7 @@ class _Feeders(Workers):
     def __init__(
         self, descriptors: Sequence[Descriptor], count: int, threads: Executor, describe: Describe
     ) -> None:
-        super().__init__(descriptors, count, watchdog.base_seconds())
+        super().__init__(as_loaded(descriptors), count, watchdog.base_seconds())
         self._threads = threads
         self._describe = describe
 

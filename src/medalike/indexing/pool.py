@@ -22,10 +22,9 @@ _MOST_BYTES_HELD = 256 << 20
 class Pool(ABC, Generic[Ticket]):
     """Workers that take a batch and give a ticket for it. Its `read` is a `Reader`."""
 
-    @property
     @abstractmethod
     def size(self) -> int:
-        """How many batches can be read at once. It may change during a run."""
+        """How many batches can be read at once. It may change during a run, and wait for workers."""
 
     def read(self, originals: Iterable[Original], total: int) -> Batches:
         batches: deque[list[Original]] = deque()
@@ -65,13 +64,13 @@ class Pool(ABC, Generic[Ticket]):
         """Why to skip a file whose worker died after reading it alone for so long."""
 
     def _has_room(self, batches: int, held: int) -> bool:
-        return batches < _BATCHES_A_WORKER * self.size and held < _MOST_BYTES_HELD
+        return batches < _BATCHES_A_WORKER * self.size() and held < _MOST_BYTES_HELD
 
     def _batches(self, originals: Iterable[Original], total: int) -> Iterator[list[Original]]:
         batch: list[Original] = []
         for original in originals:
             batch.append(original)
-            most_files = min(_BATCH_FILES, 1 + total // (_BATCHES_A_WORKER * self.size))
+            most_files = min(_BATCH_FILES, 1 + total // (_BATCHES_A_WORKER * self.size()))
             if len(batch) >= most_files or sum(each.size for each in batch) >= _BATCH_BYTES:
                 yield batch
                 batch = []

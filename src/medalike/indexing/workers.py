@@ -5,18 +5,23 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, contextmanager
+from functools import partial
 from multiprocessing import resource_tracker
 
 import loky
 
 from medalike.descriptors import Descriptor
-from medalike.errors import MedalikeError
+from medalike.errors import MedalikeError, MethodError
 from medalike.indexing import watchdog
 from medalike.indexing.pool import Pool
 from medalike.indexing.reading import Batches, Entry, Original, read_files
+from medalike.store.spaces import fingerprint
+
+GetDescriptors = Callable[[], Sequence[Descriptor]]
+"""A worker calls it before each batch. It raises if the code that this worker loaded is not the run's."""
 
 MOST_WORKERS_BY_DEFAULT = 8
 """More would take over 1.5 GB of memory between them."""
@@ -40,13 +45,13 @@ def read_locally(
 ) -> Batches:
     """Given its first two arguments, a `Reader`."""
     count = min(workers or default_worker_count(), total)
-    with closing(Workers(descriptors, count, watchdog.base_seconds())) as pool:
+    with closing(Workers(as_loaded(descriptors), count, watchdog.base_seconds())) as pool:
         yield from pool.read(originals, total)
 
 
 class Workers(Pool[Future[list[Entry]]]):
     def __init__(
-        self, descriptors: Sequence[Descriptor], count: int, seconds: float, idle_seconds: int | None = None
+        self, descriptors: GetDescriptors, count: int, seconds: float, idle_seconds: int | None = None
     ) -> None:
         self._descriptors = descriptors
         self._count = count
@@ -54,7 +59,6 @@ class Workers(Pool[Future[list[Entry]]]):
         self._idle_seconds = idle_seconds
         self._executor = self._start()
 
-    @property
     def size(self) -> int:
         return self._count
 
@@ -75,7 +79,7 @@ class Workers(Pool[Future[list[Entry]]]):
         future: Future[list[Entry]] = Future()
         try:
             with interrupts_held():
-                future = self._executor.submit(read_files, batch, self._descriptors, self._seconds)
+                future = self._executor.submit(_read, batch, self._descriptors, self._seconds)
         except BrokenExecutor as error:
             future.set_exception(error)
         return future
@@ -116,9 +120,29 @@ def interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _prepare(descriptors: Sequence[Descriptor]) -> None:
-    for descriptor in descriptors:
+def as_loaded(descriptors: Sequence[Descriptor]) -> GetDescriptors:
+    """A worker imports their code afresh, and that may have changed since this process did."""
+    return partial(_unchanged, descriptors, _versions(descriptors))
+
+
+def _versions(descriptors: Sequence[Descriptor]) -> list[str]:
+    """Fields are left out: they travel with the descriptor, and may print as addresses."""
+    return [fingerprint(each).removeprefix(repr(each)) for each in descriptors]
+
+
+def _unchanged(descriptors: Sequence[Descriptor], versions: list[str]) -> Sequence[Descriptor]:
+    if _versions(descriptors) != versions:
+        raise MethodError("The method's code has changed since it was loaded; index again in a new process.")
+    return descriptors
+
+
+def _prepare(descriptors: GetDescriptors) -> None:
+    for descriptor in descriptors():
         descriptor.prepare()
+
+
+def _read(batch: list[Original], descriptors: GetDescriptors, seconds: float) -> list[Entry]:
+    return read_files(batch, descriptors(), seconds)
 
 
 def settle_in(parent: int) -> None:

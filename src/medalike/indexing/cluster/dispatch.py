@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import count, islice
 from typing import Any, Self
 from uuid import uuid4
@@ -19,6 +18,7 @@ from medalike.errors import ClusterError
 from medalike.indexing import watchdog
 from medalike.indexing.cluster import errands
 from medalike.indexing.cluster.connection import PARTING_SECONDS, POLL_SECONDS, Connection
+from medalike.indexing.cluster.recipes import RELEASE, Recipe
 from medalike.indexing.pool import Pool
 from medalike.indexing.reading import Entry, Original, is_in_reach
 from medalike.store.spaces import fingerprint
@@ -37,9 +37,8 @@ class Cluster(Pool[_Ticket]):
     def __init__(self, connection: Connection, choices: Sequence[Choice]) -> None:
         self._connection = connection
         self._client = connection.client
-        self._recipes = [errands.Recipe(c.name, c.encoder, fingerprint(c.method.descriptor)) for c in choices]
+        self._recipes = [Recipe(c.name, c.encoder, fingerprint(c.method.descriptor)) for c in choices]
         self._seconds = watchdog.base_seconds()
-        self._version = version("medalike")
         self._run = uuid4().hex
         self._numbers = count()
         self._is_used = False
@@ -52,13 +51,12 @@ class Cluster(Pool[_Ticket]):
             with suppress(ClusterError), self._connection.explaining():
                 self._run_everywhere(_sealed(errands.dismiss, self._run))
 
-    @property
     def size(self) -> int:
         return self._connection.threads()
 
     def _submit(self, batch: list[Original]) -> _Ticket:
         order = pickle.dumps(errands.Order(self._run, self._recipes, self._seconds, batch))
-        call, number = _sealed(errands.serve, self._version, order), next(self._numbers)
+        call, number = _sealed(errands.serve, RELEASE, order), next(self._numbers)
         self._is_used = True
         with self._connection.explaining():
             key = f"medalike-{self._run}-{number}"
@@ -113,7 +111,7 @@ class Cluster(Pool[_Ticket]):
         lacking = [worker for worker, outcome in outcomes.items() if isinstance(outcome, Exception)]
         return ClusterError(
             f"{f'The worker {min(lacking)}' if lacking else 'A worker'} is refused: it cannot load medalike "
-            f"{self._version}; install that there, with the cluster extra."
+            f"{RELEASE}; install that there, with the cluster extra."
         )
 
     def _run_everywhere(self, pickled: bytes) -> Any:

@@ -9,32 +9,21 @@ import pickle
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
-from typing import NamedTuple
+from functools import partial
 
 from distributed import get_worker
 
-from medalike.answering.choice import choose
-from medalike.descriptors import Descriptor
 from medalike.errors import ClusterError, MedalikeError
+from medalike.indexing.cluster.recipes import RELEASE, Recipe, check_release, descriptors_from
 from medalike.indexing.reading import Entry, Original, is_in_reach
 from medalike.indexing.workers import Workers
 from medalike.store.entries import Location, SkippedEntry
-from medalike.store.spaces import fingerprint
 
 _IDLE_SECONDS = 120
 """Frees the memory of a run that was killed before it could dismiss its processes."""
 
 _by_run: dict[str, dict[int, Workers]] = {}
 _dismissed: set[str] = set()
-
-
-class Recipe(NamedTuple):
-    """Names, not objects: a worker makes the descriptor from its own code and its own weights."""
-
-    method: str
-    encoder: str | None
-    fingerprint: str
 
 
 @dataclass(frozen=True)
@@ -59,8 +48,7 @@ def serve(client_version: str, order: bytes) -> bytes | str:
     """
     worker = get_worker().address
     try:
-        if (own := version("medalike")) != client_version:
-            raise ClusterError(f"it has medalike {own}, not {client_version}; install the same one there.")
+        check_release(client_version)
         entries = _read(pickle.loads(order))
         doubtful = [entry.location for entry in entries if isinstance(entry, SkippedEntry) and entry.may_pass]
         return pickle.dumps(Delivery(worker, entries, [each for each in doubtful if not is_in_reach(each)]))
@@ -82,7 +70,7 @@ def _read(order: Order) -> list[Entry]:
         raise ClusterError("the run has ended.")
     by_thread, thread = _by_run.setdefault(order.run, {}), threading.get_ident()
     if thread not in by_thread:
-        descriptors = [_checked(recipe) for recipe in order.recipes]
+        descriptors = partial(descriptors_from, RELEASE, tuple(order.recipes))
         # A nanny's worker is a daemon, which may have no children lest they outlive it. These follow it.
         multiprocessing.current_process().daemon = False
         by_thread[thread] = Workers(descriptors, 1, order.seconds, idle_seconds=_IDLE_SECONDS)
@@ -91,13 +79,3 @@ def _read(order: Order) -> list[Entry]:
         by_thread[thread].prepare()
     batches = by_thread[thread].read(order.originals, len(order.originals))
     return [entry for batch in batches for entry in batch]
-
-
-def _checked(recipe: Recipe) -> Descriptor:
-    descriptor = choose(None, recipe.method, recipe.encoder).method.descriptor
-    if (own := fingerprint(descriptor)) != recipe.fingerprint:
-        raise ClusterError(
-            f"its vectors would have the fingerprint '{own}', not '{recipe.fingerprint}'; give it the same "
-            "weights and the same medalike as this machine."
-        )
-    return descriptor
