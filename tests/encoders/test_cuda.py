@@ -1,6 +1,7 @@
 """Opening a card, and what it gives."""
 
 import json
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -48,8 +49,10 @@ def test_a_card_describes_each_picture_of_a_batch_as_a_processor_does(describe, 
         assert np.unpackbits(found.patches ^ expected.patches).mean() < 1e-3
 
 
-def test_a_real_card_runs_every_operator(tmp_path):
-    session = cards.real_card().session(graph_file(ENCODER.weights, "batched"), tmp_path / "profile")
+def test_a_real_card_runs_every_operator(tmp_path, monkeypatch):
+    card = cards.real_card()
+    monkeypatch.setattr(cuda, "open_session", partial(cuda.open_session, profile=tmp_path / "profile"))
+    session = card.session(graph_file(ENCODER.weights, "batched"))
     session.run(None, {"pixels": np.stack([blobs(SIDE)] * 3)})
     events = json.loads(Path(session.end_profiling()).read_bytes())
     assert {each["args"]["provider"] for each in events if "provider" in each["args"]} == {cuda.PROVIDER}
@@ -84,6 +87,24 @@ def test_a_session_that_moved_to_the_processor_is_refused(monkeypatch):
     monkeypatch.setattr(cuda, "open_session", lambda graph, **options: open_session(graph))
     with pytest.raises(DeviceError, match=r"cuda:2 is out of reach.*nvidia-smi"):
         Card(2).check()
+
+
+@pytest.mark.parametrize(
+    ("cause", "cure"),
+    [
+        (
+            "CUDA failure 35: CUDA driver version is insufficient for CUDA runtime version",
+            "update the NVIDIA",
+        ),
+        ("CUDA failure 101: invalid device ordinal", "see that 'nvidia-smi' lists it"),
+    ],
+)
+def test_a_card_that_does_not_open_is_refused_with_cudas_own_words(monkeypatch, cause, cure):
+    cards.stand_in(monkeypatch)
+    failure = RuntimeError(f"cuda_call.cc:129 {cause} ; GPU=-1 ; hostname=h ; expr=cudaSetDevice(0);")
+    monkeypatch.setattr(cuda, "open_session", Mock(side_effect=failure))
+    with pytest.raises(DeviceError, match=rf"\({cause}\); .*{cure}"):
+        Card(0).check()
 
 
 def test_a_failing_run_does_not_move_to_the_processor(monkeypatch):

@@ -25,7 +25,7 @@ from medalike.errors import DeviceError
 from medalike.indexing import gpu
 from medalike.indexing.plan import IncompleteError
 
-FLOAT32 = "encoder:numbers=float32"
+FLOAT32, INT8 = "encoder:numbers=float32", "encoder:numbers=int8"
 
 
 @pytest.fixture
@@ -130,6 +130,48 @@ def test_float32_takes_over_only_when_no_image_would_drop_out(card, eight_bit, t
     assert len(eight_bit.search(write_png(tmp_path / "other.png", 9)).hits) == 3
     index(eight_bit, method=FLOAT32, prune=True)
     assert eight_bit.methods() == [FLOAT32]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_plain_run_on_any_device_finishes_a_conversion(card, eight_bit, tmp_path, device):
+    shutil.move(tmp_path / "old" / "01.png", tmp_path)
+    with pytest.raises(IncompleteError):
+        index(eight_bit, method=FLOAT32)
+    eight_bit.index(workers=1)
+    assert eight_bit.methods()[0] == "encoder"
+    shutil.move(tmp_path / "01.png", tmp_path / "old")
+    index(eight_bit, device=device)
+    assert eight_bit.methods() == [FLOAT32]
+    assert index(eight_bit, write_source(tmp_path / "new", [3])).images == 1
+
+
+def test_float32_from_a_processor_takes_over_only_when_a_card_joins(card, eight_bit, tmp_path):
+    index(eight_bit, device="cpu", method=FLOAT32)
+    assert eight_bit.methods() == ["encoder", FLOAT32]
+    assert index(eight_bit, write_source(tmp_path / "new", [3])).images == 1
+    assert eight_bit.methods() == [FLOAT32]
+
+
+def test_check_fits_superseded_vectors_only_if_they_are_named(card, eight_bit):
+    index(eight_bit, method=FLOAT32)
+    assert eight_bit.check().rebuilt == [FLOAT32]
+    index(eight_bit, device="cpu", method=INT8)
+    assert eight_bit.check().rebuilt == [FLOAT32]
+    assert eight_bit.check(method=INT8).rebuilt == [FLOAT32, INT8]
+
+
+def test_an_encoder_inside_a_users_method_is_refused_with_cures_that_work(
+    card, archive, tmp_path, monkeypatch
+):
+    (tmp_path / "borrowing.py").write_text(
+        f"from medalike.methods import load_method\nmethod = load_method('{FLOAT32}')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    source = write_source(tmp_path / "source", [0])
+    with pytest.raises(DeviceError, match=r"not where your own code calls it.*descriptor=encoder"):
+        index(archive, source, method="borrowing:method")
+    assert index(archive, source, method="borrowing:method:descriptor=encoder").images == 1
+    assert index(archive, write_source(source, [1]), method=["encoder", "borrowing:method"]).images == 1
 
 
 @pytest.mark.parametrize(

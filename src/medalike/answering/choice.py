@@ -50,3 +50,9 @@ def default_names(database: Database, encoder: str | None) -> list[str]:
             "when you ask; name it with --method."
         )
     return list(dict.fromkeys(in_numbers(str(name), database.setting("numbers")) for name in names))
+
+
+def is_superseded(database: Database, method: str) -> bool:
+    """Whether a stored space's method made 8-bit vectors, in an archive that has since left them."""
+    name, numbers = MethodName.parse(method), database.setting("numbers")
+    return name.uses_encoder and numbers not in (None, name.options.get("numbers", "int8").lower())

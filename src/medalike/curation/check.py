@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from medalike.answering.choice import choose
+from medalike.answering.choice import choose, is_superseded
 from medalike.answering.fitted import fit_to_archive
 from medalike.errors import MedalikeError
 from medalike.methods import MethodName
@@ -41,7 +41,8 @@ def _to_fit(
     database: Database, methods: Sequence[str], report: CheckReport
 ) -> Iterator[tuple[str, str | None]]:
     """An archive never gets to name foreign code, so such a method is fitted only if the user names it."""
-    held = dict.fromkeys((space.method, space.encoder) for space in all_spaces(database))
+    spaces = (space for space in all_spaces(database) if not is_superseded(database, space.method))
+    held = dict.fromkeys((space.method, space.encoder) for space in spaces)
     for name, encoder in held:
         if name in methods or MethodName.parse(name).is_built_in:
             yield name, encoder

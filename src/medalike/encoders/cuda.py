@@ -51,12 +51,14 @@ class Card:
         try:
             self.session(_smallest_graph())
         except Exception as error:  # ONNX Runtime's failures have no common base
-            raise self._failure(error) if _OUT_OF_MEMORY.search(str(error)) else self._absence() from error
+            if _OUT_OF_MEMORY.search(str(error)):
+                raise self._failure(error) from error
+            raise self._absence(str(error)) from error
 
-    def session(self, graph: Path | bytes, profile: Path | None = None) -> Any:
+    def session(self, graph: Path | bytes) -> Any:
         # TF32, the default, keeps 10 bits of each factor: its vectors would not be those of a processor.
         options = {"device_id": self.number, "use_tf32": 0}
-        session = open_session(graph, provider=(PROVIDER, options), profile=profile)
+        session = open_session(graph, provider=(PROVIDER, options))
         if PROVIDER not in session.get_providers():
             raise self._absence()
         return session
@@ -80,11 +82,13 @@ class Card:
 
         return run
 
-    def _absence(self) -> DeviceError:
-        return DeviceError(
-            f"The GPU {self} is out of reach, for want of the card, its driver or CUDA's libraries; see that "
-            f"'nvidia-smi' lists it and run '{_INSTALL}', or give --device cpu."
-        )
+    def _absence(self, said: str = "") -> DeviceError:
+        found = _CUDA_FAILURE.search(said)
+        cause = f" ({found[0]})" if found else ", for want of the card, its driver or CUDA's libraries"
+        cure = f"see that 'nvidia-smi' lists it and run '{_INSTALL}'"
+        if found and "driver" in found[0]:
+            cure = "install or update the NVIDIA driver"
+        return DeviceError(f"The GPU {self} is out of reach{cause}; {cure}, or give --device cpu.")
 
     def _failure(self, error: Exception) -> DeviceError:
         if _OUT_OF_MEMORY.search(str(error)):

@@ -13,6 +13,9 @@ from medalike.methods import DEFAULT_METHOD, MethodName
 from medalike.store import Database
 from medalike.store.spaces import described_images, find_space
 
+_CONVERTING = "converting"
+"""Set once a GPU has begun. Float32 vectors that were asked for beside the others replace nothing."""
+
 
 def in_float32(choices: Sequence[Choice], asked: Sequence[str]) -> list[Choice]:
     """The choices as a GPU can make them. `asked` are the methods that the user named."""
@@ -30,8 +33,8 @@ def check_eight_bits(
     """Vectors in 8 bits give way only if the user says so, and only all together."""
     if not (encoder := _dinov2(choices)) or database.setting("numbers"):
         return
-    is_meant = of_all_sources and "float32" in _numbers_in(asked)
-    if not is_meant and len(_described(database, replace(encoder, numbers="int8"))):
+    is_meant = of_all_sources and ("float32" in _numbers_in(asked) or database.setting(_CONVERTING))
+    if not is_meant and _left_to_convert(database, encoder):
         name = next(choice.encoder for choice in choices if choice.encoder)
         other = "" if name == database.setting("encoder") else f" --encoder {name}"
         raise DeviceError(
@@ -41,18 +44,28 @@ def check_eight_bits(
         )
 
 
-def adopt_float32(database: Database, choices: Sequence[Choice]) -> list[str]:
-    """Makes it the archive's default, or says why not: no image may drop out of the search."""
+def adopt_float32(database: Database, choices: Sequence[Choice], *, on_card: bool) -> list[str]:
+    """Makes it the archive's default, or tells a card's run why not: no image may drop out of the search."""
     if not (encoder := _dinov2(choices)) or database.setting("numbers"):
         return []
-    before, after = _described(database, replace(encoder, numbers="int8")), _described(database, encoder)
-    if left := len(np.setdiff1d(before, after, assume_unique=True)):
+    if on_card:
+        database.set(_CONVERTING, "float32")
+    if not database.setting(_CONVERTING) or database.setting("encoder") not in {c.encoder for c in choices}:
+        return []
+    if not (left := _left_to_convert(database, encoder)):
+        database.set("numbers", "float32")
+    elif on_card:
         return [
             f"The archive still searches its 8-bit vectors, since {left:,} of its images could not be read "
-            "again; restore their files or add --prune and run this again, or run a plain 'medalike index'."
+            "again; restore their files or add --prune, and run 'medalike index' on any device."
         ]
-    database.set("numbers", "float32")
     return []
+
+
+def _left_to_convert(database: Database, encoder: Dinov2) -> int:
+    before = _described(database, replace(encoder, numbers="int8"))
+    after = _described(database, replace(encoder, numbers="float32"))
+    return len(np.setdiff1d(before, after, assume_unique=True))
 
 
 def _numbers_in(methods: Sequence[str]) -> set[str]:

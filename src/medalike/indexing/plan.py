@@ -85,7 +85,8 @@ def index(database: Database, plan: Plan) -> IndexReport:
     if plan.labels_from_folders and not selection.roots:
         raise TableError("No folder is being indexed that could name labels; give a table with --labels.")
     choices = _choices(database, plan)
-    distinct = list({fingerprint(choice.method.descriptor): choice for choice in choices}.values())
+    named = [choice for choice in choices if choice.encoder]  # they win, since a card can run them
+    distinct = list({fingerprint(choice.method.descriptor): choice for choice in choices + named}.values())
     with database.sole_writer(), ExitStack() as reading:
         read = reading.enter_context(_reader(distinct, plan.workers, plan.scheduler, plan.card))
         for choice in choices:
@@ -94,8 +95,8 @@ def index(database: Database, plan: Plan) -> IndexReport:
             spaces = [add_space(database, c.method.descriptor, c.name, c.encoder) for c in distinct]
             if not database.setting("encoder"):
                 _adopt_encoder(database, choices)
-            if plan.card and database.setting("encoder") in {choice.encoder for choice in choices}:
-                numbers.adopt_float32(database, choices)  # at once where it can, as the run may be stopped
+            # At once where it can, as the run may be stopped.
+            numbers.adopt_float32(database, choices, on_card=bool(plan.card))
             if plan.viewer_url is not None:
                 pacs.set_viewer(database, plan.viewer_url)
         job = Job(
@@ -111,7 +112,7 @@ def index(database: Database, plan: Plan) -> IndexReport:
         reading.close()
         with database.writing():
             _adopt_encoder(database, choices)  # a new one takes over only once its vectors are there
-            shortfalls += numbers.adopt_float32(database, choices) if plan.card else []
+            shortfalls += numbers.adopt_float32(database, choices, on_card=bool(plan.card))
         report.messages += selection.messages()
         try:
             report.messages += _label(database, plan, selection.roots)
@@ -148,8 +149,8 @@ def _reader(
         encoder = next((choice.method.descriptor for choice in choices if choice.encoder), None)
         if not isinstance(encoder, Encoder):
             raise DeviceError(
-                "Only the encoder runs on a GPU, and these methods do not use it; give --device cpu, or add "
-                f"--method {DEFAULT_METHOD}."
+                "Only the encoder runs on a GPU, and not where your own code calls it; give --device cpu, "
+                f"--method {DEFAULT_METHOD}, or your method the option descriptor={DEFAULT_METHOD}."
             )
         return nullcontext(gpu_reader(descriptors, encoder, card, workers))
     if scheduler is None:
