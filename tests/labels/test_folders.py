@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from label_catalogue import field_of, of_files, problems_of
 
@@ -32,3 +34,10 @@ def test_a_copy_in_two_label_folders_gets_neither(tmp_path):
 def test_a_flat_folder_is_refused(tmp_path):
     with pytest.raises(TableError, match="one folder for each label"):
         from_folders(of_files(tmp_path, "1.png"), [tmp_path])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a backslash is a separator")
+@pytest.mark.parametrize("other", ["b/c", "b"])
+def test_a_root_with_a_backslash_in_its_name_is_not_taken_for_another(tmp_path, other):
+    catalogue = of_files(tmp_path, "b\\c/cyst/1.png", f"{other}/mass/2.png")
+    assert field_of(from_folders(catalogue, [tmp_path / "b\\c", tmp_path / other])) == {1: "cyst", 2: "mass"}

@@ -205,3 +205,13 @@ def test_a_path_is_found_below_one_of_many_sources(tmp_path, prefix):
     catalogue.folders = [tmp_path / name for name in "abc"]
     labelling = joined(tmp_path, table(f"{prefix}1.png,x", f"{prefix}2.png,y"), catalogue)
     assert (field_of(labelling), problems_of(labelling)) == ({1: "x"}, [(3, "ambiguous")])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a backslash is a separator")
+@pytest.mark.parametrize("key", ["b/c", "b\\c\\", "{root}/scans/a/b/c/", "a/b/c", "a/b", "c", "D:\\a\\b\\c"])
+def test_a_folders_row_covers_every_folder_that_differs_only_by_backslashes(tmp_path, key):
+    names = ["a/b\\c/1.png", "a/b/c/2.png", "a\\b/c/3.png", "a/b/c\\4.png", "a/other/5.png"]
+    labelling = joined(
+        tmp_path, table(key.format(root=tmp_path) + ",x"), of_files(tmp_path / "scans", *names)
+    )
+    assert (field_of(labelling), problems_of(labelling)) == (dict.fromkeys([1, 2, 3, 4], "x"), [])

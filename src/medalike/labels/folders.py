@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -13,7 +13,7 @@ from medalike.errors import TableError
 from medalike.labels.catalogue import Catalogue
 from medalike.labels.findings import in_common_spelling, is_blank, tidy
 from medalike.labels.labelling import LABEL, Labelling, LabelReport, Problem, Values
-from medalike.labels.pathtext import as_folder, folders_above, outermost, slashed, split
+from medalike.labels.pathtext import folders_above, outermost, slashed, split
 
 _NOT_A_LABEL = re.compile(
     r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|holdout)([ _-]?(set|data|images))?|(fold|split)[ _-]?\d+"
@@ -27,7 +27,7 @@ def from_folders(catalogue: Catalogue, roots: Sequence[Path]) -> Labelling:
 
     Raises `TableError` if that gives no file a label.
     """
-    folders = {as_folder(real): real.rstrip(os.sep) + os.sep for real in map(os.path.realpath, roots)}
+    folders = {Path(os.path.realpath(root)).as_posix().rstrip("/") + "/" for root in roots}
     files: Counter[str] = Counter()
     earliest: dict[str, int] = {}
     given: dict[int, Values] = {}
@@ -61,19 +61,17 @@ def from_folders(catalogue: Catalogue, roots: Sequence[Path]) -> Labelling:
     )
 
 
-def _labelled_files(catalogue: Catalogue, roots: Mapping[str, str]) -> Iterator[tuple[str, list[int]]]:
-    """The label, which may be blank, and the images of each file under the roots.
-
-    ``roots`` maps each, written with slashes, to how this system writes it.
-    """
+def _labelled_files(catalogue: Catalogue, roots: Collection[str]) -> Iterator[tuple[str, list[int]]]:
+    """The label, which may be blank, and the images of each file under the roots."""
+    tops = set(map(slashed, roots))
 
     @lru_cache(maxsize=1)
     def label_in(folder: str) -> str:
-        root = next(above for above in (folder, *folders_above(folder)) if above in roots)
+        root = next(above for above in (folder, *folders_above(folder)) if above in tops)
         return _label(folder[len(root) :].split("/")[:-1])
 
     for root in outermost(roots):
-        for path, located in groupby(catalogue.located_images(roots[root]), itemgetter(0)):
+        for path, located in groupby(catalogue.located_images(root.replace("/", os.sep)), itemgetter(0)):
             yield label_in(split(slashed(path))[0]), [image for _, _, image in located]
 
 

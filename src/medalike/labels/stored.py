@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
+from itertools import chain
 
 from medalike.labels.catalogue import Catalogue
 from medalike.labels.pathtext import (
@@ -29,20 +30,22 @@ class StoredPaths:
         self._catalogue = catalogue
         self._keys = keys
         self._frames: dict[str, Frames] = {}
-        self._backslashed: dict[str, str] = {}
+        self._backslashed: dict[str, set[str]] = {}
+        """The stored paths that read the same once their backslashes are slashes."""
         self._steps: dict[str, list[tuple[str, str]]] = {}
         self._folders_like = lru_cache(maxsize=1024)(lambda folder: self._walk([""], folder))
 
     def frames(self, path: str) -> Frames | None:
         """None unless a file is stored at exactly this path."""
         if path not in self._frames:
-            if path.endswith("/") or (rows := self._catalogue.frames(self._as_stored(path))) is None:
+            found = () if path.endswith("/") else map(self._catalogue.frames, self._as_stored(path))
+            if (rows := next((each for each in found if each is not None), None)) is None:
                 return None
             self._frames[path] = tuple(map(rows.get, range(max(rows, default=-1) + 1)))
         return self._frames[path]
 
     def images_in(self, folder: str) -> Iterator[tuple[str, int, int]]:
-        located = self._catalogue.located_images(self._as_stored(folder))
+        located = chain.from_iterable(map(self._catalogue.located_images, self._as_stored(folder)))
         return ((slashed(path), frame, image) for path, frame, image in located)
 
     def like(self, path: str) -> list[str]:
@@ -53,7 +56,7 @@ class StoredPaths:
         if len(self._steps) > MOST_STEPS and fold_case(name).lstrip("0") in self._names:
             return self._tree.ending_with(path)
         near = [whole for start in self._walk(folders, name) for whole in self._completions(start)]
-        return SuffixTree(map(self._slashed, near)).ending_with(path)
+        return self._tree_of(near).ending_with(path)
 
     def ending_with(self, suffix: str) -> list[str]:
         """Likewise for the end of a key. The first call reads every path."""
@@ -105,9 +108,10 @@ class StoredPaths:
 
     @cached_property
     def _tree(self) -> SuffixTree:
-        return SuffixTree(
-            map(self._slashed, filter(self._is_named, _with_folders(self._catalogue.paths(""))))
-        )
+        return self._tree_of(filter(self._is_named, _with_folders(self._catalogue.paths(""))))
+
+    def _tree_of(self, stored: Iterable[str]) -> SuffixTree:
+        return SuffixTree(dict.fromkeys(map(self._slashed, stored)))
 
     def _is_named(self, stored: str) -> bool:
         name = fold_case(split(slashed(stored))[1])
@@ -115,12 +119,12 @@ class StoredPaths:
 
     def _slashed(self, stored: str) -> str:
         path = slashed(stored)
-        if self._as_stored(path) != stored:
-            self._backslashed[path] = stored
+        if stored not in self._as_stored(path):
+            self._backslashed.setdefault(path, set()).add(stored)
         return path
 
-    def _as_stored(self, path: str) -> str:
-        return self._backslashed.get(path) or (path if is_url(path) else path.replace("/", os.sep))
+    def _as_stored(self, path: str) -> list[str]:
+        return [path if is_url(path) else path.replace("/", os.sep), *sorted(self._backslashed.get(path, ()))]
 
 
 def _with_folders(files: Iterable[str]) -> Iterator[str]:
@@ -128,11 +132,11 @@ def _with_folders(files: Iterable[str]) -> Iterator[str]:
     folders: set[str] = set()
     for file in files:
         yield file
-        for folder in folders_above(slashed(file)):
+        for folder in (file[: len(above)] for above in folders_above(slashed(file))):
             if folder in folders:
                 break
             folders.add(folder)
-            yield file[: len(folder)]
+            yield folder
 
 
 def _plain(text: str) -> str:
