@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medalike.arrays import Floats, Ints, Mask, distinct, runs
+from medalike.arrays import Floats, Ints, Mask, distinct
 from medalike.methods.rankers import unit_rows
 from medalike.search.comparison import Comparison
 from medalike.search.gallery import Subset, in_chunks
 from medalike.search.index import BITS, Index, Pool, codes_of
 from medalike.search.query import MOST_GUESSED, Scope
 from medalike.search.ranking import best, best_of_each_group
+from medalike.search.walk import CODES_AT_ONCE, Walk
 
 MOST_HITS = 1000
 """For more, reading every row is as quick."""
@@ -29,59 +30,10 @@ class _Effort(NamedTuple):
 _CAREFUL = _Effort(2000, 0.35, 24)
 _ROUGH = _Effort(1000, 0.0, 14)
 _CODES_A_ROW_WANTED = 4
-_CODES_AT_ONCE = 2048  # they fit the processor's cache
 _LEAST_DEPTH = 10
 _FEW_ROWS = 2000
 _SLIGHT_BONUS = 0.005
 _UNKNOWN = -2
-
-
-class _Walk:
-    """Reads a pool's codes, cell after cell, and keeps their distances from the query's."""
-
-    def __init__(self, pool: Pool, cells: Ints, codes: Ints, repeated_query: Ints) -> None:
-        self._pool, self._codes, self._repeated_query = pool, codes, repeated_query
-        self._starts, self._stops = pool.starts[cells], pool.starts[cells + 1]
-        self._totals = np.cumsum(self._stops - self._starts)
-        self._cells_read = 0
-        self.rows = pool.rows[:0]
-        self.distances = np.empty(0, np.float32)
-
-    @property
-    def is_over(self) -> bool:
-        return len(self.rows) == len(self._pool.rows)
-
-    def enough_within(self, limit: float, eligible: Mask, count: int, groups: Ints | None) -> float:
-        """The least distance, up to `limit`, within which it has met `count` eligible rows, or groups."""
-        near = np.flatnonzero(self.distances <= limit)
-        near = near[eligible.take(self.rows.take(near))]
-        closeness, of_near = (
-            -self.distances.take(near),
-            None if groups is None else groups.take(self.rows.take(near)),
-        )
-        leaders = _leaders(closeness, np.arange(len(near)), of_near, count)
-        return -float(closeness[leaders[-1]]) if len(leaders) == count else limit
-
-    def read_codes(self, count: int) -> None:
-        self.read_cells(int(self._totals.searchsorted(count)) + 1)
-
-    def read_cells(self, count: int) -> bool:
-        """Returns whether any of the first `count` were unread."""
-        if count <= self._cells_read:
-            return False
-        cells, self._cells_read = slice(self._cells_read, count), count
-        rows = self._pool.rows.take(runs(self._starts[cells], self._stops[cells]))
-        self.rows = np.concatenate([self.rows, rows])
-        self.distances = np.concatenate(
-            [self.distances, *map(self._measure, in_chunks(rows, _CODES_AT_ONCE))]
-        )
-        return True
-
-    def _measure(self, rows: Ints) -> Floats:
-        codes = self._codes.take(rows, axis=0)
-        # NumPy is quick on one long row, and slow on many short ones.
-        differing = np.bitwise_count(codes.ravel() ^ self._repeated_query[: codes.size])
-        return np.asarray(differing.reshape(codes.shape).astype(np.float32) @ np.ones(BITS // 64, np.float32))
 
 
 class Lookup(Comparison):
@@ -91,17 +43,16 @@ class Lookup(Comparison):
         super().__init__(index.gallery, np.full((1, len(index.codes)), _UNKNOWN, np.float32))
         self._index = index
         self._query = features / max(float(features @ features), 1e-12)  # all rows are as long as it is
-        self._repeated_code = np.tile(codes_of(index.fitted, self._query), _CODES_AT_ONCE)
+        self._repeated_code = np.tile(codes_of(index.fitted, self._query), CODES_AT_ONCE)
         self._to_centres = index.fitted["centres"] @ unit_rows(features)
         self._cells = np.argsort(-self._to_centres)
-        self._walks: dict[int, _Walk] = {}
+        self._walks: dict[int, Walk] = {}
 
     def shortlist(
         self, subset: Subset, eligible: Mask, count: int, groups: Ints | None, *, roughly: bool
     ) -> Ints:
-        return self._nearest(
-            self._index.pool(subset), eligible, count, groups, _ROUGH if roughly else _CAREFUL
-        )
+        effort = _ROUGH if roughly else _CAREFUL
+        return self._nearest(self._index.pool(subset), eligible, count, groups, effort)
 
     def contenders(self, scope: Scope, eligible: Mask, bonus: Floats | None, copies: Ints) -> Ints:
         """Diagnoses are searched in the order of their bonus, for as long as one could still give a hit."""
@@ -122,7 +73,7 @@ class Lookup(Comparison):
         if bonus is not None:
             for diagnosis in best(bonus, np.flatnonzero(bonus > _SLIGHT_BONUS), len(bonus)).tolist():
                 rows = search(diagnosis, bonus[diagnosis], scope.k, groups)
-                found.append(leaders := _leaders(self.similarity, rows, groups, scope.k))
+                found.append(leaders := best_of_each_group(self.similarity, rows, groups, scope.k))
                 if len(leaders) == scope.k:
                     floor = max(floor, self.similarity[leaders[-1]] + bonus[diagnosis])
             found.append(search("unlabelled", bonus.max(), MOST_GUESSED, None))
@@ -134,7 +85,7 @@ class Lookup(Comparison):
     ) -> Ints:
         """Rows that are less alike than `least` are not wanted."""
         if id(pool) not in self._walks:
-            self._walks[id(pool)] = _Walk(pool, self._cells, self._index.codes, self._repeated_code)
+            self._walks[id(pool)] = Walk(pool, self._cells, self._index.codes, self._repeated_code)
         walk, limit = self._walks[id(pool)], BITS * (math.acos(least) / math.pi)
         walk.read_codes(max(effort.codes, _CODES_A_ROW_WANTED * count))
         # With no bound to go by, the walk goes on until it has enough rows to give one.
@@ -152,7 +103,3 @@ class Lookup(Comparison):
         for some in in_chunks(rows[self.similarity[rows] == _UNKNOWN], 128):
             self.similarity[some] = self._index.features.take(some, axis=0) @ self._query
         return rows
-
-
-def _leaders(scores: Floats, rows: Ints, groups: Ints | None, count: int) -> Ints:
-    return best(scores, rows, count) if groups is None else best_of_each_group(scores, rows, groups, count)

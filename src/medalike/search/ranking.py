@@ -14,10 +14,10 @@ def best(scores: Floats, rows: Ints, count: int) -> Ints:
     return rows[np.argsort(-scores[rows], kind="stable")]
 
 
-def best_of_each_group(scores: Floats, rows: Ints, groups: Ints, count: int) -> Ints:
-    """As `best`, with no two rows from one group."""
-    if count == 1:
-        return best(scores, rows, 1)
+def best_of_each_group(scores: Floats, rows: Ints, groups: Ints | None, count: int) -> Ints:
+    """As `best`, with no two rows from one group, if there are groups."""
+    if groups is None or count == 1:
+        return best(scores, rows, count)
     depth = 8 * count
     while True:
         ranked = best(scores, rows, depth)

@@ -29,7 +29,7 @@ _ODDS_OF_A_MARK = 3.0
 
 
 class Retriever:
-    """A method fitted to a gallery. It changes nothing as it searches, so threads may share it."""
+    """A method fitted to a gallery. Threads may share it."""
 
     def __init__(
         self,
