@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -10,6 +11,8 @@ from shared_data import require_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# A shell starts background jobs deaf to Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -215,3 +215,11 @@ def test_a_folders_row_covers_every_folder_that_differs_only_by_backslashes(tmp_
         tmp_path, table(key.format(root=tmp_path) + ",x"), of_files(tmp_path / "scans", *names)
     )
     assert (field_of(labelling), problems_of(labelling)) == (dict.fromkeys([1, 2, 3, 4], "x"), [])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a backslash is a separator")
+@pytest.mark.parametrize("prefix", ["", "{root}/scans/"])
+def test_files_that_differ_only_by_a_backslash_keep_their_own_rows(tmp_path, prefix):
+    prefix, catalogue = prefix.format(root=tmp_path), of_files(tmp_path / "scans", "b\\c/1.png", "b/c/1.png")
+    labelling = joined(tmp_path, table(f"{prefix}b\\c/1.png,x", f"{prefix}b/c/1.png,y"), catalogue)
+    assert (field_of(labelling), problems_of(labelling)) == ({1: "x", 2: "y"}, [])

@@ -21,13 +21,21 @@ class PathIndex:
         self._home = pathtext.as_folder(table_folder.resolve())
         self._sources = {pathtext.as_folder(source) for source in catalogue.sources()}
         self._disk = Disk()
-        self._found = {key: self._search(pathtext.from_cell(key)) for key in keys}
+        self._found = {key: self._meant_by(key) for key in keys}
         self.contested = self._place_strays()
         """Keys from different folders of another machine that fit the same stored file."""
 
     def find(self, key: str) -> Sequence[str]:
         """The stored paths that the key may mean. Several make it ambiguous; copies count as one."""
-        return self._found[key] if key in self._found else self._search(pathtext.from_cell(key))
+        return self._found[key] if key in self._found else self._meant_by(key)
+
+    def _meant_by(self, key: str) -> Sequence[str]:
+        """A backslash is a separator, unless a file is stored with just that in its name."""
+        found = self._search(pathtext.from_cell(key))
+        if "\\" in key and len(found) == 1 and found[0].endswith(pathtext.slashed(key)):
+            literal = found[0][: -len(key)] + key
+            return (literal,) if self._is_file(literal) else found
+        return found
 
     def _search(self, path: str) -> Sequence[str]:
         """From the surest reading to the loosest; the first that finds anything decides."""
