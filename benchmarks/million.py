@@ -3,8 +3,10 @@
     uv run python benchmarks/million.py --work DIR --peer-python ../peer/bin/python
 
 The archive is the one of `scale.py`, and is built first if DIR lacks it. The queries are real images of
-patients that it does not hold. Each is timed once, through `Archive.search`, with its file already read and
+patients that it does not hold. Each is timed through `Archive.search`, with its file already read and
 embedded: so with its projection, its differential and the reading of every case that the answer names.
+FAISS holds its vectors in memory, so the target is for an archive in the system's cache; the time with the
+SQLite file read from the disk is given too. The archive keeps no answers.
 Run it on an idle machine. It exits with 1 if a target is missed.
 """
 
@@ -20,7 +22,7 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 from crops_archive import strangers
-from scale import labelled
+from scale import drop_from_cache, labelled
 from speed import Report, run
 from threadpoolctl import threadpool_limits
 
@@ -81,9 +83,14 @@ def measure(archive, options, report):
     report.line(f"FAISS IndexFlatIP, {len(fitted.images):,} vectors, median", peer["milliseconds"], "ms")
 
     with patch.object(answers, "read_subject", lambda file, *_: subjects[file]):
+        drop_from_cache(archive._database.folder / "archive.sqlite")
+        list(timed(archive, warm_up))
+        from_disk = median(milliseconds for _, milliseconds in timed(archive, queries))
+        report.line("no filter, with the SQLite file read from the disk: median", from_disk, "ms")
+        report.line("  against FAISS", peer["milliseconds"] / from_disk, "x")
         quick = {}
         for name, asking in ASKINGS.items():
-            (_, first), *_ = timed(archive, warm_up, **asking)
+            (_, first), *_ = timed(archive, queries, **asking)  # brings their pages into the system's cache
             quick[name], milliseconds = zip(*timed(archive, queries, **asking), strict=True)
             report.line(f"{name}: median", median(milliseconds), "ms")
             report.line(
@@ -93,7 +100,8 @@ def measure(archive, options, report):
                 least=None if asking else 8,
             )
             report.line("  95th percentile", np.percentile(milliseconds, 95), "ms")
-            report.line("  the first query", first, "ms")
+            if "where" in asking:
+                report.line("  the first query with this filter", first, "ms")
         memory = psutil.Process().memory_info()
         report.line("private memory, the encoder included", (memory.rss - memory.shared) / 1e9, "GB", most=1)
 

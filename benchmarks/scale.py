@@ -89,8 +89,8 @@ def page_loads(archive, query):
         yield "the page, to its first cases", Run(browsed - loaded, 0, private_bytes(pid), "")
 
 
-def drop_from_cache(folder):
-    for path in filter(Path.is_file, folder.rglob("*")):
+def drop_from_cache(*paths):
+    for path in filter(Path.is_file, paths):
         with path.open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -114,7 +114,7 @@ def steps(folder):
     yield "search --exact", typical("search", query, "--exact")
     yield "status", typical("status")
     yield from page_loads(folder / "archive", query)
-    drop_from_cache(folder / "archive")
+    drop_from_cache(*(folder / "archive").rglob("*"))
     yield UNCACHED, command("search", query)
 
 
@@ -124,7 +124,7 @@ def gigabytes(paths):
 
 def plot(seconds, path):
     """`seconds` has a figure for each size, by step."""
-    figure = Figure(figsize=(8.5, 5), layout="constrained")
+    figure = Figure(figsize=(8.5, 4.5), layout="constrained")
     axes = figure.subplots()
     for step, by_size in sorted(seconds.items(), key=lambda item: -[*item[1].values()][-1]):
         axes.loglog(
@@ -153,7 +153,8 @@ def main():
         folder = filled(options.work, size)
         print(f"\n{size:,} images")
         for step, done in steps(folder):
-            seconds.setdefault(step, {})[size] = done.seconds
+            if step == SEARCH or not step.startswith(SEARCH):
+                seconds.setdefault(step, {})[size] = done.seconds
             limits = {SEARCH: 2, UNCACHED: 2} | ({RESCAN: 10, FIRST_FIT: 120} if size <= 100_000 else {})
             report.line(step, done.seconds, "s", most=limits.get(step))
             report.line(

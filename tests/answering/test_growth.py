@@ -58,7 +58,7 @@ class Growing:
                 assert (hit.id, hit.similarity) == (self.ids[n], pytest.approx(1, abs=1e-4))
         with closing(Database(self.folder, create=False)) as database, database.reading():
             made = fit_to_archive(database, choose(database, METHOD, None)).retriever._index
-        np.testing.assert_array_equal(made.codes, index.codes_of(made.fitted, made.features))
+        np.testing.assert_array_equal(made.codes, index.codes_of(made.fitted, made.features[made.rows]))
 
 
 @pytest.fixture

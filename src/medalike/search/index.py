@@ -4,6 +4,7 @@ The rows are dealt into cells by k-means, and each has a sign code: one bit for 
 planes. A query reads the codes in its nearest cells, and the features of the rows whose codes come close.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -60,39 +61,46 @@ def codes_of(fitted: Arrays, features: Floats) -> Ints:
 
 
 class Pool(NamedTuple):
-    """Some rows, sorted by cell. Cell n has those from `starts[n]` up to `starts[n + 1]`."""
+    """Some rows, by their places in an index. Cell n has those from `starts[n]` up to `starts[n + 1]`."""
 
-    rows: Ints
+    places: Ints
     starts: Ints
 
 
 class Index:
-    """Threads may share it."""
+    """Holds the codes in the order of their cells, which is twice as quick to read. Threads may share it."""
 
     def __init__(self, gallery: Gallery, features: Floats, fitted: Arrays, cells: Ints, codes: Ints) -> None:
         self.gallery = gallery
         self.features = features
         self.fitted = fitted
-        self.codes = codes
-        self._cells = cells[:, 0]
+        self._cells, self._codes = cells[:, 0], codes
+        self._cell_starts = np.r_[0, np.cumsum(np.bincount(self._cells, minlength=len(fitted["centres"])))]
         self._pools: dict[Subset, Pool] = {}
         self._filtered: tuple[Mask | None, dict[Subset, Pool]] = None, {}
 
+    @cached_property
+    def rows(self) -> Ints:
+        """The gallery's row at each place."""
+        return np.argsort(self._cells, kind="stable")
+
+    @cached_property
+    def codes(self) -> Ints:
+        return self._codes.take(self.rows, axis=0)
+
+    @cached_property
+    def _places(self) -> Ints:
+        places = np.empty(len(self.rows), np.int32)
+        places[self.rows] = np.arange(len(places))
+        return places
+
     def pool(self, subset: Subset, allowed: Mask | None = None) -> Pool:
         """Each filter has its own, so a narrow one costs no accuracy. Those of the last filter are kept."""
-        if allowed is None:
-            if subset not in self._pools:
-                rows = self.gallery.rows_in(subset)
-                self._pools[subset] = self._pool(rows[np.argsort(self._cells[rows], kind="stable")])
-            return self._pools[subset]
-        mask, pools = self._filtered
+        mask, pools = (None, self._pools) if allowed is None else self._filtered
         if mask is not allowed:
             _, pools = self._filtered = allowed, {}
         if subset not in pools:
-            rows = self.pool(subset).rows
-            pools[subset] = self._pool(rows[allowed[rows]])
+            rows = self.gallery.rows_in(subset)
+            places = np.sort(self._places[rows if allowed is None else rows[allowed[rows]]])
+            pools[subset] = Pool(places, places.searchsorted(self._cell_starts.astype(places.dtype)))
         return pools[subset]
-
-    def _pool(self, rows: Ints) -> Pool:
-        sizes = np.bincount(self._cells[rows], minlength=len(self.fitted["centres"]))
-        return Pool(rows, np.r_[0, np.cumsum(sizes)])

@@ -40,7 +40,7 @@ class Lookup(Comparison):
     is_exact = False
 
     def __init__(self, index: Index, features: Floats) -> None:
-        super().__init__(index.gallery, np.full((1, len(index.codes)), _UNKNOWN, np.float32))
+        super().__init__(index.gallery, np.full((1, len(index.features)), _UNKNOWN, np.float32))
         self._index = index
         self._query = features / max(float(features @ features), 1e-12)  # all rows are as long as it is
         self._repeated_code = np.tile(codes_of(index.fitted, self._query), CODES_AT_ONCE)
@@ -85,7 +85,7 @@ class Lookup(Comparison):
     ) -> Ints:
         """Rows that are less alike than `least` are not wanted."""
         if id(pool) not in self._walks:
-            self._walks[id(pool)] = Walk(pool, self._cells, self._index.codes, self._repeated_code)
+            self._walks[id(pool)] = Walk(self._index, pool, self._cells, self._repeated_code)
         walk, limit = self._walks[id(pool)], BITS * (math.acos(least) / math.pi)
         walk.read_codes(max(effort.codes, _CODES_A_ROW_WANTED * count))
         # With no bound to go by, the walk goes on until it has enough rows to give one.
