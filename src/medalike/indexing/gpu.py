@@ -5,7 +5,6 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 
-import loky
 import numpy as np
 
 from medalike.arrays import Floats, Picture
@@ -14,7 +13,7 @@ from medalike.encoders.base import Describe, Encoder, Framed
 from medalike.encoders.cuda import Card
 from medalike.indexing import watchdog
 from medalike.indexing.reading import Batches, Entry, Original, Reader
-from medalike.indexing.workers import Workers, as_loaded
+from medalike.indexing.workers import Workers, as_loaded, default_worker_count
 from medalike.store.entries import FileEntry
 
 MOST_WORKERS_BY_DEFAULT = 16
@@ -35,7 +34,7 @@ def gpu_reader(
     in_workers = [_Framing(encoder) if each is encoder else each for each in descriptors]
 
     def read(originals: Iterable[Original], total: int) -> Batches:
-        count = min(workers or min(int(loky.cpu_count()), MOST_WORKERS_BY_DEFAULT), total)
+        count = min(workers or default_worker_count(MOST_WORKERS_BY_DEFAULT), total)
         # The workers end first, which frees the threads that wait for them.
         with (
             ThreadPoolExecutor(_THREADS) as threads,

@@ -36,8 +36,8 @@ ENVIRONMENT = {
 }
 
 
-def default_worker_count() -> int:
-    return min(int(loky.cpu_count()), MOST_WORKERS_BY_DEFAULT)
+def default_worker_count(most: int = MOST_WORKERS_BY_DEFAULT) -> int:
+    return min(int(loky.cpu_count()), most)
 
 
 def read_locally(

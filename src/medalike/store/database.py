@@ -4,7 +4,7 @@ import os
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
@@ -217,6 +217,11 @@ class Database:
             finally:
                 connection.close()
             unfinished.replace(self._file)
+
+
+def listed(values: Sized) -> str:
+    """`IN`, with a placeholder for each. SQLite would work out the whole of a view before a subquery."""
+    return f"IN ({', '.join('?' * len(values))})"
 
 
 @cache

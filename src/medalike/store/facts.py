@@ -18,7 +18,7 @@ from medalike.records import Case
 from medalike.sources.addresses import is_url
 from medalike.store import pacs
 from medalike.store.changes import Span
-from medalike.store.database import Database
+from medalike.store.database import Database, listed
 
 HEADER_FIELDS = ("modality", "body_part", "study_date")
 _CASES_AT_ONCE = 500
@@ -58,9 +58,8 @@ def cases(database: Database, images: Sequence[int]) -> dict[int, Case]:
 
 
 def _cases(database: Database, images: Sequence[int]) -> Iterator[tuple[int, Case]]:
-    # A subquery such as json_each would not be passed down into the view.
-    listed = f"IN ({', '.join('?' * len(images))})"
-    query = f"SELECT image, field, distance, value FROM claims WHERE image {listed} ORDER BY 1, 2, 3, 4"
+    among = listed(images)
+    query = f"SELECT image, field, distance, value FROM claims WHERE image {among} ORDER BY 1, 2, 3, 4"
     known: dict[int, dict[str, dict[str, None]]] = defaultdict(dict)
     least_distance: dict[tuple[int, str], int] = {}
     for image, field, distance, value in database.execute(query, *images):
@@ -71,7 +70,7 @@ def _cases(database: Database, images: Sequence[int]) -> Iterator[tuple[int, Cas
         "SELECT images.id, public_id, file, frame, width, height, description, "
         "(SELECT path FROM locations WHERE locations.file = images.file GROUP BY file HAVING count(*) = 1) "
         "FROM images JOIN files ON files.id = file JOIN series ON series.id = series "
-        f"WHERE images.id {listed}",
+        f"WHERE images.id {among}",
         *images,
     )
     for image, public_id, file, frame, width, height, description, lone_path in rows.fetchall():

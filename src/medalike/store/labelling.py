@@ -10,7 +10,7 @@ from medalike.labels.findings import common_spellings, is_blank, tidy
 from medalike.labels.labelling import LABEL, NOTES, Values
 from medalike.store import changes, identities
 from medalike.store.catalogue import StoredCatalogue
-from medalike.store.database import Database
+from medalike.store.database import Database, listed
 from medalike.store.succession import CARRIED
 
 BATCH = 2000
@@ -50,11 +50,6 @@ def _batches(labelling: Labelling) -> Iterator[list[int]]:
     return (targets[first : first + BATCH] for first in range(0, len(targets), BATCH))
 
 
-def _among(targets: list[int]) -> str:
-    """Spelt out, since SQLite would work out the whole of a view before it applied a subquery."""
-    return f"IN ({', '.join('?' * len(targets))})"
-
-
 def _view(level: Level) -> str:
     return "owners" if level == "patient" else "lineage"
 
@@ -62,7 +57,7 @@ def _view(level: Level) -> str:
 def _images_of(database: Database, level: Level, targets: list[int]) -> list[int]:
     if level == "image" or not targets:
         return targets
-    return database.column(f"SELECT image FROM {_view(level)} WHERE {level} {_among(targets)}", *targets)
+    return database.column(f"SELECT image FROM {_view(level)} WHERE {level} {listed(targets)}", *targets)
 
 
 def _set_fields(
@@ -70,7 +65,7 @@ def _set_fields(
 ) -> list[int]:
     """Returns the targets that changed."""
     stored: dict[tuple[int, str], set[str]] = defaultdict(set)
-    query = f"SELECT target, field, value FROM labels WHERE level = ? AND target {_among(batch)}"
+    query = f"SELECT target, field, value FROM labels WHERE level = ? AND target {listed(batch)}"
     for target, field, value in database.execute(query, level, *batch):
         stored[target, field].add(value)
     changed = [
@@ -95,7 +90,7 @@ def _drop_carried(database: Database, level: Level, batch: list[int], fields: _F
     carried = database.execute(
         f"SELECT labels.rowid, image, field, {level} FROM {_view(level)} "
         "CROSS JOIN labels ON level = 'image' AND target = image "
-        f"WHERE origin = '{CARRIED}' AND {level} {_among(batch)}",
+        f"WHERE origin = '{CARRIED}' AND {level} {listed(batch)}",
         *batch,
     )
     outdated = {row: image for row, image, field, target in carried if target in fields.get(field, ())}
@@ -106,7 +101,7 @@ def _drop_carried(database: Database, level: Level, batch: list[int], fields: _F
 def _record_disputes(database: Database, images: list[int], labelling: Labelling) -> None:
     """Kept for `audit` until a later labelling speaks of the same field."""
     fields, disputes = labelling.fields, labelling.disputes
-    earlier = database.execute(f"SELECT image, field FROM disputes WHERE image {_among(images)}", *images)
+    earlier = database.execute(f"SELECT image, field FROM disputes WHERE image {listed(images)}", *images)
     database.execute_many(
         "DELETE FROM disputes WHERE image = ? AND field = ?",
         [
@@ -147,7 +142,7 @@ def _state_patients(
         f"SELECT lineage.image, lineage.{level}, key, stated.patient FROM lineage "
         "LEFT JOIN patients ON id = lineage.patient "
         "LEFT JOIN stated_patients stated ON stated.image = lineage.image "
-        f"WHERE lineage.{level} {_among(targets)} ORDER BY lineage.image",
+        f"WHERE lineage.{level} {listed(targets)} ORDER BY lineage.image",
         *targets,
     ).fetchall()
     changed = {}
