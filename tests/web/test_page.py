@@ -7,6 +7,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from servers import MARKUP, TOKEN
 
+SIZE = "64 \N{MULTIPLICATION SIGN} 64"
 GREY_IN_THE_MIDDLE = """canvas => canvas.getContext("2d")
     .getImageData(canvas.width / 2, canvas.height / 2, 1, 1).data[0]"""
 HAND_OVER = """([kind, bytes]) => {
@@ -104,7 +105,7 @@ def test_compare_by_keyboard_from_a_link(page, server):
     expect(compare.get_by_text("A round shadow.")).to_be_visible()
     page.keyboard.press("ArrowRight")
     expect(compare.get_by_text("2 of 12")).to_be_visible()
-    expect(compare.get_by_text("64 \N{MULTIPLICATION SIGN} 64")).to_have_count(2)
+    expect(compare.get_by_text(SIZE)).to_have_count(2)
     compare.locator("canvas").last.press("+")
     expect(compare.get_by_text("· 1.3")).to_be_visible()
     press(compare, "Explain")
@@ -117,6 +118,25 @@ def test_compare_by_keyboard_from_a_link(page, server):
     page.go_forward()
     page.reload()
     expect(compare.get_by_text("2 of 12")).to_be_visible()
+
+
+def test_nothing_of_one_case_stays_in_view_while_the_next_loads(page, server):
+    page.goto(f"{server.url}#/search?image={server.id_of('n0')}&text=shadow")
+    hits(page).get_by_role("link").first.click()
+    compare = page.get_by_role("dialog", name="Case")
+    case = compare.get_by_role("group", name="Case", exact=True)
+    expect(case.get_by_text(SIZE)).to_be_visible()
+    expect(compare.get_by_role("heading", level=2)).to_have_text("nodule")
+    assert case.locator("canvas").evaluate(GREY_IN_THE_MIDDLE) > 0
+
+    page.evaluate(
+        "() => { window.fetch = () => new Promise(() => {}); window.requestAnimationFrame = () => {}; }"
+    )
+    page.keyboard.press("ArrowRight")
+    expect(compare.get_by_text("2 of 12")).to_be_visible()
+    assert case.get_by_text(SIZE).count() == 0
+    assert case.locator("canvas").evaluate(GREY_IN_THE_MIDDLE) == 0
+    assert re.findall(r"nodule|shadow|n\d+\.png", compare.inner_text()) == ["n0.png", "nodule"]  # the query's
 
 
 def test_browse_and_correct_a_label(page, server):
@@ -160,9 +180,12 @@ def test_a_new_query_never_stands_beside_the_last_answer(page, server, clinic):
     expect(page.get_by_role("heading", name="Differential")).to_be_visible()
     held = []
     page.route("**/api/v1/search?*", lambda route: held.append(route))
-    pick(page, clinic.stranger)
+    with page.expect_request("**/api/v1/search?*"):
+        pick(page, clinic.stranger)
     expect(page.locator(".query .name")).to_have_text(clinic.stranger.name)
     expect(page.locator(".differential li, .card")).to_have_count(0)
+    while not held:
+        page.wait_for_timeout(10)
     held[0].continue_()
     expect(hits(page)).to_have_count(12)
 

@@ -47,8 +47,7 @@ export function openCase(id, { cases, query }, { onedit, onclose }) {
     button(text, () => stepBy(step), { "aria-disabled": !neighbour(step), "data-key": text });
   const position = el("span.faint", {}, `${place + 1} of ${cases.length}`);
   fill(steps, place >= 0 && [stepper("Previous", -1), position, stepper("Next", 1)]);
-  right.clear("Loading…");
-  actions.inert = true;
+  clearCase("Loading…");
   if (!dialog.open) {
     showQuery(query);
     dialog.showModal();
@@ -59,9 +58,15 @@ export function openCase(id, { cases, query }, { onedit, onclose }) {
 export function closeCase() {
   opened.onclose = null;
   for (const each of document.querySelectorAll("dialog[open]")) each.close();
-  runStack(() => right.clear());
-  runRecord(() => [title, about, rightName].forEach((each) => fill(each)));
+  runStack(() => clearCase());
   left.clear();
+}
+
+function clearCase(message) {
+  right.clear(message);
+  actions.inert = true;
+  runRecord(() => [about, rightName].forEach((each) => fill(each)));
+  fill(title, "Case");
 }
 
 function showQuery(query) {
@@ -101,9 +106,7 @@ function showRecord() {
 }
 
 function showFailure(error) {
-  right.clear("Nothing to show");
-  actions.inert = true;
-  fill(title, "Case");
+  clearCase("Nothing to show");
   fill(about, notice("error", "The case cannot be opened.", error.message)).inert = false;
 }
 

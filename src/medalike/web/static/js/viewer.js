@@ -34,11 +34,12 @@ export class Viewer {
     this.clear();
   }
 
+  /** Takes effect at once, so that one case's picture never stands under another's name. */
   clear(message = "") {
     Object.assign(this, { stack: null, frame: null, index: 0, box: null, window: null });
     Object.assign(this, { zoom: 1, offset: { x: 0, y: 0 } });
     fill(this.#message, message);
-    this.#redraw();
+    this.#render();
   }
 
   async show(stack, index) {
@@ -143,10 +144,14 @@ export class Viewer {
     this.#scheduled = true;
     requestAnimationFrame(() => {
       this.#scheduled = false;
-      this.#toolbar.update();
-      this.#caption();
-      this.#draw();
+      this.#render();
     });
+  }
+
+  #render() {
+    this.#toolbar.update();
+    this.#caption();
+    this.#draw();
   }
 
   #caption() {
