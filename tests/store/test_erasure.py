@@ -268,6 +268,26 @@ def test_label_warns_of_a_forgotten_patient(ward, tmp_path):
         assert archive.forget(patient="JANE").files == [str(ward.images / "p1.dcm")]
 
 
+def test_each_patient_is_held_against_the_list_once_and_none_is_missed(archive, tmp_path, monkeypatch):
+    def give(name, patient):
+        write_png(tmp_path / f"in/{name}.png", name)
+        table = write_table(tmp_path / "t.csv", ("path", "patient_id"), (f"{name}.png", patient))
+        return index(archive, tmp_path / "in", labels=table)
+
+    for name, patient in enumerate(["A", "B", "JANE"]):
+        give(name, patient)
+    archive.forget(patient="JANE")
+    assert "forgotten patient: 1." in give(3, "JANE").messages[-1]  # in the row that she had
+    checked, mark = set(), forgotten.patient
+    monkeypatch.setattr(forgotten, "patient", lambda key, issuer: checked.add(key) or mark(key, issuer))
+    assert (
+        archive.label(write_table(tmp_path / "t.csv", ("path", "patient_id"), ("1.png", "C"))).problems == ()
+    )
+    assert len(checked) == 1
+    assert "forgotten patient: 1." in give(4, "JANE").messages[-1]
+    assert stored(archive) == ["0.png", "1.png"]
+
+
 def test_a_study_or_an_image_goes_alone(archive, tmp_path):
     for n, study in enumerate(["1.1", "1.1", "1.2", "1.2"]):
         scan(tmp_path / f"in/{n}.dcm", n, study=study)

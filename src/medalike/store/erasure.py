@@ -69,6 +69,7 @@ def settle_after_index(database: Database, *, include_forgotten: bool) -> list[s
                 f"{len(found.files):,}. --include-forgotten brings them back.",
                 *_delete(database, found),
             ]
+        forgotten.note_none_returned(database)
     scrub(database)
     return messages
 

@@ -15,6 +15,9 @@ from medalike.store.entries import FileEntry, SkippedEntry
 Mark = tuple[str | bytes, ...]
 """A kind of thing, then what tells it from the others of its kind."""
 
+_VETTED = "patients vetted"
+"""No patient up to this row is on the list."""
+
 
 def patient(key: bytes, issuer: bytes | None) -> Mark:
     """Without an issuer, this id from any."""
@@ -39,6 +42,7 @@ def place(path: str) -> Mark:
 
 
 def add(database: Database, marks: Iterable[Mark]) -> None:
+    database.set(_VETTED, "0")  # the marks may be a stored patient's, and an erased one's row is reused
     database.execute_many("INSERT OR IGNORE INTO forgotten VALUES (?)", _rows(database, marks))
 
 
@@ -78,9 +82,15 @@ def bars_place(database: Database, path: str) -> bool:
 
 def returned_patients(database: Database) -> dict[int, list[Mark]]:
     """Forgotten patients to whom a label table has since given images, each with their marks."""
-    rows = [] if _is_empty(database) else database.execute("SELECT id, key, issuer FROM patients")
+    query = "SELECT id, key, issuer FROM patients WHERE id > ?"
+    rows = [] if _is_empty(database) else database.execute(query, int(database.setting(_VETTED) or 0))
     marks = ((row, [patient(key, issuer), patient(key, None)]) for row, key, issuer in rows)
     return {row: own for row, own in marks if holds(database, own)}
+
+
+def note_none_returned(database: Database) -> None:
+    """Spares `returned_patients` the hashing of those stored now."""
+    database.set(_VETTED, str(database.value("SELECT max(id) FROM patients") or 0))
 
 
 def _marks_of_file(database: Database, entry: FileEntry) -> Iterator[Mark]:
