@@ -36,17 +36,19 @@ class Found(NamedTuple):
 
 def find(database: Database, typed: str, images: Ints) -> Found:
     terms = _terms(typed)
-    index = Derived(database.folder, "text").arrays("texts", database.revision, lambda: _index(database))
-    relevance = np.zeros(int(index["text_of_image"].max(initial=0)) + 1, np.float32)
+    derived = Derived(database.folder, "text")
+    known = derived.arrays("texts", database.revision, lambda: _distinct_texts(database))
+    relevance = np.zeros(len(known["examples"]), np.float32)
     complete = np.zeros(len(relevance), bool)
     if terms:
+        words = derived.arrays("words", str(known["stamp"]), lambda: _words(database, known["examples"][1:]))
         with closing(sqlite3.connect(":memory:")) as connection:
-            connection.deserialize(index["database"].tobytes())
+            connection.deserialize(words["database"].tobytes())
             query = "SELECT rowid, -bm25(texts) FROM texts WHERE texts MATCH ?"
             for number, score in connection.execute(query, [" OR ".join(terms)]):
                 relevance[number] = score
             complete[[number for number, _ in connection.execute(query, [" AND ".join(terms)])]] = True
-    texts = index["text_of_image"][images]
+    texts = known["text_of_image"][images]
     return Found(relevance[texts], complete[texts], len(terms))
 
 
@@ -71,21 +73,23 @@ def _plain(character: str) -> str:
     return character if character in _JOINERS or unicodedata.category(character)[0] in "LMN" else " "
 
 
-def _index(database: Database) -> Arrays:
+def _columns(database: Database) -> list[tables.Values]:
+    return [tables.values(database, field) for field in ("label", "notes", tables.DESCRIPTION)]
+
+
+def _distinct_texts(database: Database) -> Arrays:
     """Each distinct text is one document, so the slices of a series do not make its words seem common."""
-    columns = [tables.values(database, field) for field in ("label", "notes", tables.DESCRIPTION)]
     # Images with the same values get the same sum of digests; those with none, like the unused id 0, get 0.
     sums = np.zeros(1 + (database.value("SELECT max(id) FROM images") or 0), np.uint64)
-    for place, (images, numbers, texts) in enumerate(columns):
+    for place, (images, numbers, texts) in enumerate(_columns(database)):
         digests = np.array([tables.digest(f"{place}{text}") for text in texts], np.uint64)
         np.add.at(sums, images, digests[numbers])
     documents, examples, text_of_image = np.unique(sums, return_index=True, return_inverse=True)
-    stamp = sha256(documents.tobytes()).hexdigest()[:16]
-    words = Derived(database.folder, "text").arrays("words", stamp, lambda: _words(columns, examples[1:]))
-    return {"database": words["database"], "text_of_image": text_of_image.astype(np.int32)}
+    stamp = np.array(sha256(documents.tobytes()).hexdigest()[:16])
+    return {"stamp": stamp, "examples": examples, "text_of_image": text_of_image.astype(np.int32)}
 
 
-def _words(columns: list[tables.Values], examples: Ints) -> Arrays:
+def _words(database: Database, examples: Ints) -> Arrays:
     """An FTS5 database, whose rows from 1 on are the texts of these images."""
 
     def texts_in(column: tables.Values) -> Iterator[str]:
@@ -101,6 +105,6 @@ def _words(columns: list[tables.Values], examples: Ints) -> Arrays:
             )
             connection.executemany(
                 "INSERT INTO texts (rowid, labels, notes, description) VALUES (?, ?, ?, ?)",
-                zip(count(1), *map(texts_in, columns)),
+                zip(count(1), *map(texts_in, _columns(database))),
             )
         return {"database": np.frombuffer(connection.serialize(), np.uint8)}
