@@ -70,11 +70,7 @@ def refresh_tables(database: Database) -> None:
             tables.values(database, field)
 
 
-def refit(
-    database: Database,
-    choices: Sequence[Choice],
-    on_progress: OnProgress = quietly,
-) -> None:
+def refit(database: Database, choices: Sequence[Choice], on_progress: OnProgress = quietly) -> None:
     """Fits now, so that the first search need not."""
     for choice in choices:
         with database.reading(), suppress(ArchiveError):  # there may be nothing to fit yet

@@ -21,7 +21,7 @@ from medalike.indexing.selection import select
 from medalike.indexing.workers import read_locally
 from medalike.labels import LabelTable
 from medalike.methods import DEFAULT_METHOD
-from medalike.records import IndexReport, OnProgress, Progress
+from medalike.records import IndexReport, OnProgress
 from medalike.sources.addresses import check_viewer_template
 from medalike.sources.narrowing import Narrowing
 from medalike.store import Database, erasure, pacs
@@ -122,8 +122,7 @@ def index(database: Database, plan: Plan) -> IndexReport:
             report.messages.append(f"The images are not labelled. {error}")
         finally:
             report.messages += erasure.settle_after_index(database, include_forgotten=plan.include_forgotten)
-        plan.on_progress(Progress("Fitting the search", 0, None))
-        refit(database, choices)
+        refit(database, choices, plan.on_progress)
         refresh_tables(database)
     if shortfalls:
         raise IncompleteError(" ".join(shortfalls), report)
