@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +7,7 @@ from galleries import METHOD, patients
 
 from medalike.descriptors import Descriptions
 from medalike.methods import load_method
-from medalike.search import Findings, Gallery, Query, Retriever, Scope, index, lookup
+from medalike.search import Findings, Gallery, Query, Retriever, Scope, comparison, index, lookup
 from medalike.search.features import fit_projection, project
 from medalike.search.fitting import fit_judgement
 
@@ -124,6 +125,19 @@ def test_series_and_feedback_read_every_row(retriever):
     ):
         quick, exact = both_ways(retriever, query, scope)
         np.testing.assert_array_equal(quick.scores, exact.scores)
+
+
+def test_many_marks_need_no_row_of_similarities_each(retriever, monkeypatch):
+    monkeypatch.setattr(comparison, "_ROWS_AT_ONCE", 256)
+    marks = ROWS[:8000:40]
+    tracemalloc.start()
+    try:
+        hits = retriever.search(Query(None), Scope(liked=marks[:100], unliked=marks[100:])).hits
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(hits) == 10
+    assert peak < 4 * len(marks) * len(ROWS) / 2
 
 
 def test_only_a_large_gallery_of_centred_cosines_is_indexed():

@@ -1,5 +1,6 @@
 """A query, set against a gallery."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +17,24 @@ _ROWS_AT_ONCE = 8192
 
 def similarities(method: Method, queries: Floats, stored: Floats, model: Model | None = None) -> Floats:
     """Queries x stored rows, in the columns that the model chose."""
-    select = model.select if model else np.asarray
     found = np.empty((len(queries), len(stored)), np.float32)
+    for rows, piece in _pieces(method, queries, stored, model):
+        found[:, rows] = piece
+    return found
+
+
+def blend(method: Method, queries: Floats, weights: Floats, stored: Floats, model: Model | None) -> Floats:
+    """`weights @ similarities(...)`, without holding a row for each query."""
+    return np.concatenate([weights @ piece for _, piece in _pieces(method, queries, stored, model)])
+
+
+def _pieces(
+    method: Method, queries: Floats, stored: Floats, model: Model | None
+) -> Iterator[tuple[slice, Floats]]:
+    select = model.select if model else np.asarray
     for start in range(0, len(stored), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        found[:, rows] = method.ranker.similarities(select(queries), select(stored[rows]))
-    return found
+        yield rows, method.ranker.similarities(select(queries), select(stored[rows]))
 
 
 class Comparison:

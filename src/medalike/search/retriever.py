@@ -10,7 +10,7 @@ from medalike.encoders import Dinov2
 from medalike.errors import QueryError
 from medalike.methods import Method
 from medalike.search import feedback, learned, lookup, series
-from medalike.search.comparison import Comparison, Sighting, similarities
+from medalike.search.comparison import Comparison, Sighting, blend, similarities
 from medalike.search.features import project
 from medalike.search.gallery import Gallery
 from medalike.search.index import Index
@@ -132,11 +132,14 @@ class Retriever:
         return wanted
 
     def _refined(self, similarity: Floats | None, scope: Scope, model: Model | None) -> Floats:
-        marked = np.concatenate([scope.liked, scope.unliked])
-        if len(marked):
-            to_marked = similarities(self.method, self.features[marked], self.features, model)
-            return feedback.refine(similarity, marked, to_marked, len(scope.liked))
-        return np.zeros(len(self.features), np.float32) if similarity is None else similarity
+        scores = np.zeros(len(self.features), np.float32) if similarity is None else similarity
+        if not len(marked := np.concatenate([scope.liked, scope.unliked])):
+            return scores
+        method, examples = self.method, self.features[marked]
+        weights = feedback.weights(
+            scores[marked], similarities(method, examples, examples, model), len(scope.liked)
+        )
+        return np.asarray(scores + blend(method, examples, weights, self.features, model), np.float32)
 
     def _bonus(self, chances: Floats, model: Model, scope: Scope, scores: Floats, rows: Ints) -> Floats:
         """What each row gains for its diagnoses; an unlabelled one, for those it is likely to have."""
