@@ -3,6 +3,8 @@
 import re
 
 import numpy as np
+import pytest
+from clusters import wait_until
 from PIL import Image
 from playwright.sync_api import expect
 from servers import MARKUP, TOKEN
@@ -28,6 +30,18 @@ def pick(page, file):
 
 def hits(page):
     return page.get_by_role("list", name="Similar cases").get_by_role("listitem")
+
+
+def hold(page, pattern):
+    """Keeps such requests from the server. Gives a function that waits for the next one's route."""
+    held = []
+    page.route(pattern, lambda route: held.append(route))
+
+    def take():
+        wait_until(lambda: page.evaluate("true") and held)  # routes arrive only during a call
+        return held.pop(0)
+
+    return take
 
 
 def drag(page, canvas, start, end):
@@ -178,15 +192,11 @@ def test_a_label_that_was_not_saved_need_not_be_typed_again(page, server):
 def test_a_new_query_never_stands_beside_the_last_answer(page, server, clinic):
     page.goto(f"{server.url}#/search?image={server.id_of('n1')}")
     expect(page.get_by_role("heading", name="Differential")).to_be_visible()
-    held = []
-    page.route("**/api/v1/search?*", lambda route: held.append(route))
-    with page.expect_request("**/api/v1/search?*"):
-        pick(page, clinic.stranger)
+    next_search = hold(page, "**/api/v1/search?*")
+    pick(page, clinic.stranger)
     expect(page.locator(".query .name")).to_have_text(clinic.stranger.name)
     expect(page.locator(".differential li, .card")).to_have_count(0)
-    while not held:
-        page.wait_for_timeout(10)
-    held[0].continue_()
+    next_search().continue_()
     expect(hits(page)).to_have_count(12)
 
 
@@ -211,6 +221,22 @@ def test_another_section_opens_at_its_top(page, server):
     press(page, "Search from this case")
     expect(hits(page)).to_have_count(12)
     expect(page.locator(".query canvas")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("stem", ["n1", "ct7"])
+def test_on_a_phone_a_case_s_buttons_stay_put_while_it_loads(page, server, stem):
+    page.set_viewport_size({"width": 360, "height": 740})
+    image = server.id_of(stem)
+    next_part = hold(page, re.compile(f"images/{image}(/pixels)?$"))
+    page.goto(f"{server.url}#/skipped?open={image}")
+    parts = next_part(), next_part()
+    button = page.get_by_role("button", name="Search from this case")
+    place = button.bounding_box()
+    for part in parts:
+        part.continue_()
+    expect(page.get_by_text(SIZE)).to_be_visible()
+    expect(page.get_by_label("New label")).to_be_visible()
+    assert button.bounding_box() == place
 
 
 def test_markup_stays_text(page, server, clinic):
