@@ -18,6 +18,13 @@ HAND_OVER = """([kind, bytes]) => {
     dispatchEvent(kind === "drop" ? new DragEvent(kind, { dataTransfer: files })
         : new ClipboardEvent(kind, { clipboardData: files }));
 }"""
+# The timer fires only after all that awaited the body has run.
+NOTE_NEXT_JSON = """() => {
+    const read = Response.prototype.json;
+    window.wasHandled = new Promise((resolve) => {
+        Response.prototype.json = function () { return read.call(this).finally(() => setTimeout(resolve)); };
+    });
+}"""
 
 
 def press(where, name):
@@ -303,6 +310,20 @@ def test_a_token_is_asked_for_or_taken_from_the_address(page, locked_server):
     expect(page).to_have_url(f"{locked_server.url}#/search")
     page.get_by_role("link", name="Skipped").click()
     expect(page.get_by_role("heading", name="Skipped files")).to_be_visible()
+    page.errors[:] = [error for error in page.errors if "status of 401" not in error]
+
+
+def test_a_late_refusal_does_not_undo_signing_in(page, locked_server):
+    next_overview = hold(page, "**/api/v1/archive")
+    page.goto(locked_server.url)
+    before_signing_in = next_overview()
+    page.goto(f"{locked_server.url}#token={TOKEN}")
+    next_overview().continue_()
+    expect(page.get_by_text("Or start from a stored case")).to_be_visible()
+    page.evaluate(NOTE_NEXT_JSON)
+    before_signing_in.fulfill(status=401, json={"error": "The token is missing."})
+    page.evaluate("() => window.wasHandled")
+    assert page.get_by_text("Or start from a stored case").is_visible()
     page.errors[:] = [error for error in page.errors if "status of 401" not in error]
 
 

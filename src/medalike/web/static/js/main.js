@@ -23,7 +23,11 @@ async function render() {
   const isStale = isEdited && !state.open;
   if (!state.open) closeCase();
   if (view !== shown.view || identity(state) !== shown.identity || isStale) {
-    if (view !== shown.view || isStale) await refreshArchive();
+    try {
+      if (view !== shown.view || isStale) await refreshArchive();
+    } catch (error) {
+      if (mine === turn) throw error; // a late failure must not replace what a later turn has shown
+    }
     if (mine !== turn) return;
     if (view !== shown.view) enter(name);
     closeCase();
