@@ -277,6 +277,7 @@ def test_drop_paste_and_what_cannot_be_answered(page, server, clinic, tmp_path):
     assert page.errors == []
     pick(page, clinic.images / "readme.txt")
     expect(page.get_by_role("alert")).to_contain_text("This is not a DICOM")
+    expect(page.locator(".query .message")).to_contain_text("This is not a DICOM")
     expect(hits(page)).to_have_count(0)
     page.errors[:] = [error for error in page.errors if "status of 422" not in error]
 
@@ -304,9 +305,11 @@ def test_a_token_is_asked_for_or_taken_from_the_address(page, locked_server):
     page.goto(locked_server.url)
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
-    page.locator(".card img").first.evaluate("image => image.decode()")
+    expect(page.locator(".card img")).to_have_count(6)
+    page.locator(".card img").evaluate_all("all => Promise.all(all.map((image) => image.decode()))")
     page.context.clear_cookies()
-    page.goto(f"{locked_server.url}#token={TOKEN}")
+    with page.expect_response("**/api/v1/session"):
+        page.goto(f"{locked_server.url}#token={TOKEN}")
     expect(page).to_have_url(f"{locked_server.url}#/search")
     page.get_by_role("link", name="Skipped").click()
     expect(page.get_by_role("heading", name="Skipped files")).to_be_visible()
