@@ -167,17 +167,21 @@ def test_browse_and_correct_a_label(page, server):
     press(page, "Next")
     expect(cards).to_have_count(12)
     page.get_by_label("Diagnosis").select_option("cyst")
+    expect(cards.locator(".title")).to_have_text(["cyst"] * 12)
     page.get_by_label("Other conditions").fill("age<35")
     page.keyboard.press("Enter")
     expect(cards).to_have_count(2)
     cards.first.click()
     case = page.get_by_role("dialog", name="Case")
+    expect(case.get_by_role("heading", level=2)).to_have_text("cyst")
     image = re.search(r"open=(\w+)", page.url)[1]
+    next_save = hold(page, "**/labels")
     try:
-        expect(case.get_by_role("heading", level=2)).to_have_text("cyst")
         case.get_by_label("New label").fill("abscess")
         press(case, "Add")
-        press(case, "Remove cyst")
+        press(case, "Remove cyst")  # before the first edit is saved
+        for _ in range(2):
+            next_save().continue_()
         expect(case.get_by_role("heading", level=2)).to_have_text("abscess")
         press(case, "Close")
         expect(cards).to_have_count(1)
