@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -29,6 +30,11 @@ def write_table(path, *rows):
 
 def index(archive, *sources, **options):
     return archive.index(*sources, **{"method": TINY, "workers": 1} | options)
+
+
+def without_progress(messages):
+    """A run that takes over ten seconds logs how far it has come."""
+    return re.sub(r"(?m)^Indexing: .* left\n", "", messages)
 
 
 def names(answer):

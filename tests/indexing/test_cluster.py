@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 import pytest
 import tiny_method
-from archives import CANARIES, COMMAND, ENVIRONMENT, TINY, index, write_png
+from archives import CANARIES, COMMAND, ENVIRONMENT, TINY, index, without_progress, write_png
 from cluster_methods import FATAL
 from clusters import Cluster, end, wait_until
 from dicom_files import phantom, write_dicom
@@ -112,8 +112,8 @@ def start(source, archive, tmp_path):
 
 def ending(process):
     """Its exit code, and all it said besides progress."""
-    lines = process.communicate(timeout=90)[1].splitlines()
-    return process.returncode, [line for line in lines if not line.startswith("Indexing:")]
+    lines = without_progress(process.communicate(timeout=90)[1]).splitlines()
+    return process.returncode, lines
 
 
 def index_on(cluster, archive, *sources, **options):

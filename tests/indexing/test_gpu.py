@@ -14,7 +14,7 @@ import nibabel
 import numpy as np
 import pytest
 import tiny_method
-from archives import ENVIRONMENT, TINY, names, write_png
+from archives import ENVIRONMENT, TINY, names, without_progress, write_png
 from clusters import end, wait_until
 from dicom_files import phantom
 
@@ -245,7 +245,7 @@ def test_ctrl_c_ends_the_run_with_one_sentence_and_keeps_what_was_read(archive, 
         try:
             wait_until(lambda: (tmp_path / "stalled").exists() and archive.status().images == 2)
             os.killpg(process.pid, signal.SIGINT)
-            messages = process.communicate(timeout=60)[1]
+            messages = without_progress(process.communicate(timeout=60)[1])
         finally:
             end(process)
     assert messages == "Stopped. What was indexed is kept; run the same command to go on.\n"

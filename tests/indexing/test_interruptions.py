@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import tiny_method
-from archives import COMMAND, ENVIRONMENT, TINY, index, write_png
+from archives import COMMAND, ENVIRONMENT, TINY, index, without_progress, write_png
 
 from medalike.errors import ArchiveError
 
@@ -88,7 +88,7 @@ def test_ctrl_c_ends_every_process_with_one_sentence(start, archive, source, tmp
     else:
         wait_until((tmp_path / "stalled").exists)
     os.killpg(process.pid, signal.SIGINT)
-    messages = process.communicate(timeout=60)[1]
+    messages = without_progress(process.communicate(timeout=60)[1])
     assert messages == "Stopped. What was indexed is kept; run the same command to go on.\n"
     assert process.returncode == 130
     wait_until(lambda: not members(process))
@@ -108,7 +108,7 @@ def test_a_run_allows_searches_refuses_writers_and_survives_kill_9(start, archiv
 
 def test_a_disk_that_takes_no_more_loses_only_the_batch_in_flight(start, archive, source):
     process = start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900_000, 900_000)))
-    [message] = process.communicate(timeout=60)[1].splitlines()
+    [message] = without_progress(process.communicate(timeout=60)[1]).splitlines()
     assert "not full" in message
     assert process.returncode == 1
     assert 0 < assert_resumes(archive, source) < FILES

@@ -1,14 +1,13 @@
 """The real command against a real PACS, over both protocols."""
 
 import json
-import re
 import shutil
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from archives import CANARIES, TINY, index, write_png, write_table
+from archives import CANARIES, TINY, index, without_progress, write_png, write_table
 from dicom_files import ct_phantom, phantom, write_ct, write_dicom
 from orthanc import DIMSE, PASSWORD, WEB, Orthanc, require_orthanc
 from pydicom import uid
@@ -112,7 +111,7 @@ def run(site, tmp_path):
     def run(*arguments, **variables):
         options = ("-a", tmp_path / "archive", "--method", TINY, "--workers", 1, "--json")
         result = site.server.medalike("index", *arguments, *options, **variables)
-        result.err = re.sub(r"Indexing: .* left\n", "", result.err)  # a slow run logs its progress
+        result.err = without_progress(result.err)
         result.report = json.loads(result.out or "{}")
         assert "Traceback" not in result.err
         assert "CANARY" not in result.out + result.err
