@@ -34,7 +34,7 @@ def index(archive, *sources, **options):
 
 def without_progress(messages):
     """A run that takes over ten seconds logs how far it has come."""
-    return re.sub(r"(?m)^Indexing: .* left\n", "", messages)
+    return re.sub(r"(?m)^[\w ]+: [\d,]+ of [\d,]+, [\d:]+ left\n", "", messages)
 
 
 def names(answer):

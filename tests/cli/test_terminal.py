@@ -1,4 +1,7 @@
+import re
+
 from medalike.cli import terminal
+from medalike.records import Progress
 
 
 def test_a_table_too_wide_keeps_each_path_whole_under_its_row(monkeypatch, capsys):
@@ -9,3 +12,11 @@ def test_a_table_too_wide_keeps_each_path_whole_under_its_row(monkeypatch, capsy
     )
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert lines == [["#", "label"], ["1", "cyst"], [paths[0]], ["2", "mass"], [paths[1]]]
+
+
+def test_a_step_that_learns_its_size_tells_the_time_left(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "_LOG_SECONDS", 0)
+    with terminal.progress() as on_progress:
+        for done, total in (0, None), (512, 9000), (1024, 9000):
+            on_progress(Progress("Fitting", done, total))
+    assert re.fullmatch(r"Fitting: 1,024 of 9,000, \d+:\d\d left\n", capsys.readouterr().err)

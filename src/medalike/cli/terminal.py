@@ -85,7 +85,7 @@ def progress() -> Iterator[Callable[[Progress], None]]:
             bar.add_task(state.step, total=state.total)
             logged = 0.0
         task = bar.tasks[0]
-        bar.update(task.id, completed=state.done)
+        bar.update(task.id, completed=state.done, total=state.total)
         if console.is_terminal:
             bar.start()
         elif task.time_remaining and (task.elapsed or 0) > logged + _LOG_SECONDS:
