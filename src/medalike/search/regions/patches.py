@@ -20,6 +20,7 @@ from medalike.search.regions.locator import Located, shortlist
 MOST_SCANNED = 50_000
 """In a larger archive, the images that are most alike as a whole are scanned."""
 
+_SCANNED_AT_ONCE = 64  # they fit the processor's cache
 _SHORTLIST = 200
 _CORE = 0.6
 _RING = 1.5
@@ -78,7 +79,7 @@ class PatchLocator:
             scanned = shortlist(prior, rows, self._groups, MOST_SCANNED) if len(rows) > MOST_SCANNED else rows
             rough = prior.copy()
             rough[scanned] += np.concatenate(
-                [self._scan(detector, window, some) for some in in_chunks(scanned)]
+                [self._scan(detector, window, some) for some in in_chunks(scanned, _SCANNED_AT_ONCE)]
             )
             rows = shortlist(rough, scanned, self._groups, size)
         first = self._match(detector, window, rows)
