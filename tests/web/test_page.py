@@ -160,6 +160,35 @@ def test_nothing_of_one_case_stays_in_view_while_the_next_loads(page, server):
     assert re.findall(r"nodule|shadow|n\d+\.png", compare.inner_text()) == ["n0.png", "nodule"]  # the query's
 
 
+def test_keys_that_come_faster_than_the_page_all_count(page, server):
+    page.goto(f"{server.url}#/search?image={server.id_of('n0')}&text=shadow")
+    hits(page).get_by_role("link").first.click()
+    compare = page.get_by_role("dialog", name="Case")
+    expect(compare.get_by_text("1 of 12")).to_be_visible()
+    compare.evaluate("""dialog => {
+        for (const key of Array(3).fill("ArrowRight"))
+            dialog.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    }""")
+    expect(compare.get_by_text("4 of 12")).to_be_visible()
+
+
+def test_what_is_being_typed_outlasts_a_new_list_but_not_going_back(page, server):
+    page.goto(f"{server.url}#/browse?by=image")
+    cards, words = (
+        page.get_by_role("list", name="Stored cases").get_by_role("link"),
+        page.get_by_label("Words"),
+    )
+    expect(cards).to_have_count(60)
+    words.press_sequentially("zeb")
+    page.evaluate("location.hash += '&label=cyst'")
+    expect(cards).to_have_count(12)
+    assert words.input_value() == "zeb"
+    words.press_sequentially("ra\n")
+    expect(cards).to_have_count(0)
+    page.go_back()
+    expect(words).to_have_value("")
+
+
 def test_browse_and_correct_a_label(page, server):
     page.goto(f"{server.url}#/browse?by=image")
     cards = page.get_by_role("list", name="Stored cases").get_by_role("link")

@@ -4,7 +4,7 @@ import { ask, imagePath } from "./api.js";
 import { button, el, fill, latest, notice } from "./dom.js";
 import { explain } from "./figure.js";
 import { record } from "./record.js";
-import { link, swap } from "./route.js";
+import { current, link, swap } from "./route.js";
 import { storedStack } from "./stacks.js";
 import { Viewer } from "./viewer.js";
 import { diagnosis, fileName } from "./wording.js";
@@ -41,8 +41,7 @@ let opened = {};
 /** `cases` are those to step through. `onedit` is called when labels have been saved. */
 export function openCase(id, { cases, query }, { onedit, onclose }) {
   const place = cases.findIndex((each) => each.id === id);
-  const neighbour = (step) => (place < 0 ? null : cases[place + step]);
-  opened = { hit: cases[place], neighbour, onedit, onclose };
+  opened = { cases, hit: cases[place], onedit, onclose };
   const stepper = (text, step) =>
     button(text, () => stepBy(step), { "aria-disabled": !neighbour(step), "data-key": text });
   const position = el("span.faint", {}, `${place + 1} of ${cases.length}`);
@@ -124,8 +123,15 @@ function shareWindow(from, to) {
   if (from.frame?.is_hounsfield && to.frame?.is_hounsfield) to.setWindow(from.window);
 }
 
+/** Counts from the address, which is ahead of the page when keys come quickly. */
+function neighbour(step) {
+  const { open } = current().state;
+  const place = opened.cases.findIndex((each) => each.id === open);
+  return place < 0 ? null : opened.cases[place + step];
+}
+
 function stepBy(step) {
-  const next = opened.neighbour(step);
+  const next = neighbour(step);
   if (next) swap({ open: next.id });
 }
 

@@ -33,9 +33,10 @@ export function showState(form, state, ownChoices = {}) {
   };
   for (const control of [...form.elements].filter((each) => each.name)) {
     const value = state[control.name];
+    const isBeingTyped = control === document.activeElement && control.defaultValue === (value ?? "");
     if (control.type === "checkbox") control.checked = Boolean(value);
     else if (control.name in choices) setChoices(control, choices[control.name], value);
-    else control.value = value ?? "";
+    else if (!isBeingTyped) control.value = control.defaultValue = value ?? "";
   }
   form.elements.where.title = `Conditions on ${archive.filter_keys.join(", ")}`;
 }
