@@ -5,11 +5,13 @@ import os
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import psutil
 import pytest
 import requests
 from archives import CANARIES, TINY, write_png
+from clusters import wait_until
 from PIL import Image
 from servers import TOKEN
 from starlette.exceptions import HTTPException
@@ -121,6 +123,13 @@ def test_a_crash_costs_one_request(tiny_server, tmp_path, clinic):
     assert tiny_server.upload("search", clinic.stranger).json()["hits"]
 
 
+def command_of(process):
+    """Empty for one that has ended."""
+    with suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline())
+    return ""
+
+
 def test_a_stalled_query_holds_up_nobody_else(tiny_server, tmp_path, clinic):
     with ThreadPoolExecutor(1) as client:
         slow = client.submit(tiny_server.upload, "search", write_png(tmp_path / "a.png", size=STALLS))
@@ -131,11 +140,10 @@ def test_a_stalled_query_holds_up_nobody_else(tiny_server, tmp_path, clinic):
         assert tiny_server.get("search", image=image).ok
         assert tiny_server.get(f"images/{image}/pixels").ok
         assert not slow.done()
-        [own] = [each for each in psutil.Process().children() if str(tiny_server.archive) in each.cmdline()]
+        [own] = [each for each in psutil.Process().children() if str(tiny_server.archive) in command_of(each)]
         for worker in own.children():
-            if "LokyProcess" in " ".join(worker.cmdline()):
+            if "LokyProcess" in command_of(worker):
                 worker.kill()
-    # Workers that died while idle are replaced, and no request pays for it.
     assert [tiny_server.upload("search", clinic.stranger).status_code for _ in range(2)] == [200, 200]
 
 
@@ -155,6 +163,21 @@ def test_a_worker_that_hangs_is_replaced(ward, tmp_path, monkeypatch):
         assert asyncio.run(ask(crew)) == ["encoder"]
     finally:
         crew.close()
+
+
+def test_no_request_pays_for_a_worker_that_died_while_idle(ward):
+    async def ask(crew):
+        before = set(psutil.Process().children())
+        await crew.run(Archive.methods)
+        [worker] = [
+            each for each in set(psutil.Process().children()) - before if "LokyProcess" in command_of(each)
+        ]
+        worker.kill()
+        wait_until(lambda: crew._members[0]._flags.broken)
+        return await crew.run(Archive.methods)
+
+    with closing(Crew(str(ward.folder), 1, 60)) as crew:
+        assert asyncio.run(ask(crew)) == ["encoder"]
 
 
 def test_the_log_holds_nothing_of_a_request(server, clinic):
