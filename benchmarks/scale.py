@@ -3,21 +3,25 @@
     uv run python benchmarks/scale.py --work DIR --plot docs/scale.png
 
 The archives are those of `crops_archive.py`, and are built first if DIR lacks them. A million images need
-30 GB and about 40 minutes. Run it on an idle machine. It exits with 1 if a target is missed.
+30 GB and about 40 minutes, and `--upkeep` another 45 GB for a while. Run it on an idle machine. It exits
+with 1 if a target is missed.
 """
 
 import argparse
 import csv
+import json
 import os
 import shutil
 import tempfile
 import time
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 import crops_archive
 import numpy as np
 import psutil
+from diagnosis_sets import DATA
 from matplotlib.figure import Figure
 from PIL import Image
 from serving import Client, serving
@@ -96,14 +100,30 @@ def drop_from_cache(*paths):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def middle_of(path):
+    width, height = Image.open(path).size
+    return f"{3 * width // 8},{3 * height // 8},{width // 4},{height // 4}"
+
+
+def run_on(folder, *words):
+    return run(MEDALIKE, *words, "-a", folder / "archive", watch_memory=True)
+
+
+def first_query():
+    return crops_archive.strangers(for_queries=True)[0]["path"]
+
+
+def hits_for(folder, k):
+    answer = json.loads(run_on(folder, "search", first_query(), "-k", k, "--json").output)
+    return [hit["id"] for hit in answer["hits"]]
+
+
 def steps(folder):
-    def command(*words):
-        return run(MEDALIKE, *words, "-a", folder / "archive", watch_memory=True)
+    command, query = partial(run_on, folder), first_query()
 
     def typical(*words):
         return sorted((command(*words) for _ in range(REPEATS)), key=lambda each: each.seconds)[REPEATS // 2]
 
-    query = crops_archive.strangers(for_queries=True)[0]["path"]
     shutil.rmtree(folder / "archive/derived", ignore_errors=True)
     yield FIRST_FIT, command("label", folder / "labels.csv", *KEEP)
     yield RESCAN, command("index", folder / "images")
@@ -112,10 +132,27 @@ def steps(folder):
     yield SEARCH, typical("search", query)
     yield "search --where", typical("search", query, "--where", "age<10")
     yield "search --exact", typical("search", query, "--exact")
+    yield "search --text", typical("search", query, "--text", "glioma")
+    yield (
+        "search --like, 10 marks",
+        typical("search", query, *(f"--like={hit}" for hit in hits_for(folder, k=10))),
+    )
+    yield "search with a series of 30 slices", typical("search", DATA / "dicom-series/images/ct_chest")
+    yield "search --box", typical("search", query, "--box", middle_of(query))
     yield "status", typical("status")
     yield from page_loads(folder / "archive", query)
     drop_from_cache(*(folder / "archive").rglob("*"))
     yield UNCACHED, command("search", query)
+
+
+def upkeep(folder):
+    """Each of these reads the whole archive."""
+    command = partial(run_on, folder)
+    with tempfile.TemporaryDirectory(dir=folder) as copy:
+        yield "backup", command("backup", copy)
+    yield "check", command("check")
+    [hit] = hits_for(folder, k=1)
+    yield "forget an image", command("forget", "--image", hit, "--yes")
 
 
 def gigabytes(paths):
@@ -145,6 +182,7 @@ def main():
     parser.add_argument("--work", type=Path, required=True, metavar="DIR", help="where to keep the archives")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--plot", type=Path, metavar="OUT.png")
+    parser.add_argument("--upkeep", action="store_true", help="also time backup, check and forget")
     options, report, seconds = parser.parse_args(), Report(), {}
     print(
         f"{os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}; short commands are medians of {REPEATS}"
@@ -162,6 +200,9 @@ def main():
             )
         report.line("archive.sqlite", gigabytes(folder.glob("archive/archive.sqlite*")), "GB")
         report.line("derived files", gigabytes(folder.glob("archive/derived/*/*")), "GB")
+        for step, done in upkeep(folder) if options.upkeep else ():
+            report.line(step, done.seconds, "s")
+            report.line("  private memory", done.private_bytes / 1e9, "GB")
     if options.plot:
         plot(seconds, options.plot)
     return report.missed
