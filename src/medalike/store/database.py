@@ -225,11 +225,17 @@ def listed(values: Sized) -> str:
 
 
 @cache
+def claims(join: str) -> str:
+    """The query of the views `claims` and `all_claims`. SQLite keeps the order of a cross join."""
+    return (_SQL / "claims.sql").read_text().format(join=join)
+
+
+@cache
 def _views() -> str:
-    claims = (_SQL / "claims.sql").read_text()
-    # SQLite keeps the order of a cross join.
-    kinds = claims.format(name="claims", join="CROSS JOIN"), claims.format(name="all_claims", join="JOIN")
-    return "".join([(_SQL / "views.sql").read_text(), *kinds])
+    return (
+        f"{(_SQL / 'views.sql').read_text()}"
+        f"CREATE TEMP VIEW claims AS {claims('CROSS JOIN')}; CREATE TEMP VIEW all_claims AS {claims('JOIN')};"
+    )
 
 
 def _upgrade(connection: sqlite3.Connection) -> None:

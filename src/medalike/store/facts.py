@@ -18,7 +18,7 @@ from medalike.records import Case
 from medalike.sources.addresses import is_url
 from medalike.store import pacs
 from medalike.store.changes import Span
-from medalike.store.database import Database, listed
+from medalike.store.database import Database, claims, listed
 
 HEADER_FIELDS = ("modality", "body_part", "study_date")
 _CASES_AT_ONCE = 500
@@ -59,7 +59,9 @@ def cases(database: Database, images: Sequence[int]) -> dict[int, Case]:
 
 def _cases(database: Database, images: Sequence[int]) -> Iterator[tuple[int, Case]]:
     among = listed(images)
-    query = f"SELECT image, field, distance, value FROM claims WHERE image {among} ORDER BY 1, 2, 3, 4"
+    # The view would trace each image's lineage once for every kind of claim.
+    traced = f"WITH lineage AS MATERIALIZED (SELECT * FROM temp.lineage WHERE image {among})"
+    query = f"{traced} {claims('CROSS JOIN')} ORDER BY 1, 2, 3, 4"
     known: dict[int, dict[str, dict[str, None]]] = defaultdict(dict)
     least_distance: dict[tuple[int, str], int] = {}
     for image, field, distance, value in database.execute(query, *images):
@@ -127,9 +129,9 @@ def _best_path(database: Database, file: int) -> str:
     return next(there, paths[0])
 
 
-def nearest(claims: Iterable[tuple[_Subject, int, str]]) -> Iterator[tuple[_Subject, str]]:
+def nearest(said: Iterable[tuple[_Subject, int, str]]) -> Iterator[tuple[_Subject, str]]:
     """An image's own value wins over its series', its study's and its patient's."""
-    for subject, rows in groupby(claims, itemgetter(0)):
+    for subject, rows in groupby(said, itemgetter(0)):
         _, closest = next(groupby(rows, itemgetter(1)))
         for value in dict.fromkeys(row[2] for row in closest):
             yield subject, value
