@@ -95,6 +95,10 @@ def test_it_reads_few_rows_and_judges_alike(retriever):
         pair for quick, exact in results for pair in zip(quick.differential, exact.differential, strict=False)
     ]
     assert all(quick.probability == exact.probability for quick, exact in pairs)
+    for quick, exact in results:
+        shown = np.concatenate([each.closest for each in quick.differential])
+        shared = np.intersect1d(shown, np.concatenate([each.closest for each in exact.differential]))
+        np.testing.assert_allclose(quick.scores[shared], exact.scores[shared], atol=1e-4)
     assert np.mean([quick.closest[0] == exact.closest[0] for quick, exact in pairs]) > 0.9
     assert retriever.search(Query(Descriptions(ASKED[:1] + 9)), Scope()).familiar is False
 

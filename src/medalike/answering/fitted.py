@@ -42,6 +42,8 @@ class Fitted:
 
 def rows_of(images: Ints, wanted: list[int]) -> Ints:
     """The places in `images` of those of `wanted` that are there."""
+    if not wanted:
+        return np.empty(0, np.int64)
     rows = np.searchsorted(images, np.array(wanted, images.dtype)).clip(max=len(images) - 1)
     return np.unique(rows[images[rows] == wanted])
 

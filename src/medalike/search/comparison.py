@@ -59,6 +59,9 @@ class Comparison:
         """Eligible rows, in order, that include the hits once each diagnosis has been given its bonus."""
         return np.flatnonzero(eligible)
 
+    def copy_of_similarity(self) -> Floats:
+        return self.similarity.copy()
+
 
 @dataclass(frozen=True)
 class Sighting:

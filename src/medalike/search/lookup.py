@@ -47,6 +47,7 @@ class Lookup(Comparison):
         self._to_centres = index.fitted["centres"] @ unit_rows(features)
         self._cells = np.argsort(-self._to_centres)
         self._walks: dict[int, Walk] = {}
+        self._known: list[Ints] = []
 
     def shortlist(
         self, subset: Subset, eligible: Mask, count: int, groups: Ints | None, *, roughly: bool
@@ -80,6 +81,12 @@ class Lookup(Comparison):
         found.append(search("all", _SLIGHT_BONUS, scope.k, groups))
         return distinct(np.concatenate(found))
 
+    def copy_of_similarity(self) -> Floats:
+        """Unset for the rows that were not compared: a million numbers would empty the processor's cache."""
+        copy, rows = np.empty_like(self.similarity), np.concatenate(self._known)
+        copy[rows] = self.similarity[rows]
+        return copy
+
     def _nearest(
         self, pool: Pool, eligible: Mask, count: int, groups: Ints | None, effort: _Effort, least: float = -1
     ) -> Ints:
@@ -100,6 +107,7 @@ class Lookup(Comparison):
         return self._compared(np.sort(rows[eligible.take(rows)]))
 
     def _compared(self, rows: Ints) -> Ints:
+        self._known.append(rows)
         for some in in_chunks(rows[self.similarity[rows] == _UNKNOWN], 128):
             self.similarity[some] = self._index.features.take(some, axis=0) @ self._query
         return rows

@@ -64,14 +64,15 @@ class Retriever:
         verdict = self._judge.verdict(seen, model) if seen else Verdict()
         chances = verdict.learned_chances if selecting else None
 
-        wanted = self._wanted(scope, has_image=seen is not None)
-        eligible = wanted if scope.same_patient else wanted & others
+        eligible = self._wanted(scope, has_image=seen is not None)
+        wanted = np.count_nonzero(eligible)
+        if not scope.same_patient:
+            eligible &= others
         bonus = None if chances is None else self.method.ranker.bonus(chances)
         rows = (
             seen.comparison.contenders(scope, eligible, bonus, copies) if seen else np.flatnonzero(eligible)
         )
-        similarity = seen.comparison.similarity if seen else None
-        scores = self._refined(similarity, scope, selecting)
+        scores = self._refined(seen, scope, selecting)
         words = scope.words.gains(rows) if scope.words else 0
         pairings = self._pairings(seen)
         boxes: dict[int, Floats] = {}
@@ -84,7 +85,8 @@ class Retriever:
             if chances is not None:  # the cases with a like lesion have a say in which diagnosis leads
                 chances = chances * np.nan_to_num(np.exp(vote(seen, scores)))
         else:
-            scores = scores + words if scope.words else scores.copy()
+            if scope.words:
+                scores += words
             if pairings:
                 scores += pairings.gains(scores, rows)
         if selecting and chances is not None:
@@ -97,12 +99,12 @@ class Retriever:
         return Result(
             hits=hits,
             scores=scores,
-            similarity=similarity,
+            similarity=seen.comparison.similarity if seen else None,
             boxes=boxes,
             slice_matches=pairings.matches(hits) if pairings else {},
             familiar=verdict.familiar,
             differential=verdict.differential,
-            left_out=int(np.count_nonzero(wanted) - np.count_nonzero(eligible)),
+            left_out=int(wanted - np.count_nonzero(eligible)),
             messages=verdict.messages,
         )
 
@@ -131,8 +133,8 @@ class Retriever:
             wanted &= scope.words.admitted(alone=not has_image and not len(scope.liked))
         return wanted
 
-    def _refined(self, similarity: Floats | None, scope: Scope, model: Model | None) -> Floats:
-        scores = np.zeros(len(self.features), np.float32) if similarity is None else similarity
+    def _refined(self, seen: Sighting | None, scope: Scope, model: Model | None) -> Floats:
+        scores = seen.comparison.copy_of_similarity() if seen else np.zeros(len(self.features), np.float32)
         if not len(marked := np.concatenate([scope.liked, scope.unliked])):
             return scores
         method, examples = self.method, self.features[marked]
@@ -168,7 +170,8 @@ class Retriever:
         if not scope.same_patient:
             return best_of_each_group(scores, rows, self.gallery.groups, scope.k)
         if len(query.copies):
-            scores[query.copies] += scores.max() - scores[query.copies].min() + 1e-3
+            top = scores[np.concatenate([rows, query.copies])].max()
+            scores[query.copies] += top - scores[query.copies].min() + 1e-3
         if is_series:
             return best_of_each_group(scores, rows, self.gallery.series_of_rows, scope.k)
         return best(scores, rows, scope.k)
