@@ -16,6 +16,7 @@ from medalike.search.ranking import best
 
 FEWEST_PATIENTS = 20
 _NEIGHBOURS = 32
+_ROUGH_NEIGHBOURS = 4
 _SLICES_CHECKED = 7
 _SMOOTHING = 0.02
 _QUANTILE = 0.95
@@ -27,9 +28,11 @@ def fit_scale(gallery: Gallery) -> Floats:
     return np.asarray(deviation + 0.1 * deviation.mean() + 1e-12)
 
 
-def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floats, rows: Ints) -> float:
+def remoteness(
+    gallery: Gallery, scale: Floats, vector: Floats, similarity: Floats, rows: Ints, count: int = _NEIGHBOURS
+) -> float:
     """The distance from `vector` to the blend of its nearest `rows` that comes closest to it."""
-    offsets = (gallery.stored.vectors[np.sort(best(similarity, rows, _NEIGHBOURS))] - vector) / scale
+    offsets = (gallery.stored.vectors[np.sort(best(similarity, rows, count))] - vector) / scale
     overlap = (offsets @ offsets.T).astype(np.float64)
     overlap += (_SMOOTHING * overlap.diagonal().mean() + 1e-12) * np.eye(len(overlap))
     shares = np.linalg.solve(overlap, np.ones(len(overlap)))
@@ -37,12 +40,16 @@ def remoteness(gallery: Gallery, scale: Floats, vector: Floats, similarity: Floa
 
 
 def remoteness_of(seen: Sighting, subset: Subset, scale: Floats, *, roughly: bool = False) -> float:
-    """That of a query's typical slice from the other patients in the subset; NaN if there are none."""
-    if not len(rows := seen.nearby(subset, _NEIGHBOURS, roughly=roughly)):
+    """That of a query's typical slice from the other patients in the subset; NaN if there are none.
+
+    A rough look blends fewer images, and so errs on the far side.
+    """
+    count = _ROUGH_NEIGHBOURS if roughly else _NEIGHBOURS
+    if not len(rows := seen.nearby(subset, count, roughly=roughly)):
         return math.nan
     gallery, by_slice = seen.comparison.gallery, seen.comparison.by_slice
     checked = sample(np.arange(len(seen.vectors)), _SLICES_CHECKED)
-    return median(remoteness(gallery, scale, seen.vectors[each], by_slice[each], rows) for each in checked)
+    return median(remoteness(gallery, scale, seen.vectors[each], by_slice[each], rows, count) for each in checked)
 
 
 def fit_limit(stored_remoteness: list[float], patients: int) -> Arrays:

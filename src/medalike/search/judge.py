@@ -84,8 +84,9 @@ class Judge:
     def _remoteness(self, seen: Sighting, subset: Subset, limit: float) -> float:
         """A rough look settles it, unless that comes near the limit or beyond."""
         measure = partial(familiarity.remoteness_of, seen, subset, self._judgement["scale"])
-        rough = measure(roughly=True)
-        return rough if rough <= _WELL_WITHIN * limit or seen.comparison.is_exact else measure()
+        if not seen.comparison.is_exact and (rough := measure(roughly=True)) <= _WELL_WITHIN * limit:
+            return rough
+        return measure()
 
     def _caveats(self, seen: Sighting, calibrated: Arrays, familiar: bool | None) -> list[str]:
         if familiar is None:
