@@ -27,6 +27,20 @@ def small_efforts(monkeypatch):
     monkeypatch.setattr(lookup, "_FEW_ROWS", 50)
 
 
+@pytest.fixture(autouse=True)
+def lookups(monkeypatch):
+    """Those made so far. What they leave unset would win any ranking that read it."""
+    made, begin = [], lookup.Lookup.__init__
+
+    def begin_poisoned(self, *arguments):
+        begin(self, *arguments)
+        self.similarity[:] = 99
+        made.append(self)
+
+    monkeypatch.setattr(lookup.Lookup, "__init__", begin_poisoned)
+    return made
+
+
 @pytest.fixture(scope="module")
 def retriever():
     findings = Findings.of((row, f"d{c}") for row, c in enumerate(STORED.classes) if STORED.groups[row] % 4)
@@ -87,9 +101,9 @@ def test_the_index_finds_what_reading_every_row_does(retriever, scope):
     assert found >= 0.99 * wanted
 
 
-def test_it_reads_few_rows_and_judges_alike(retriever):
+def test_it_reads_few_rows_and_judges_alike(retriever, lookups):
     results = [both_ways(retriever, Query(Descriptions(vector[None])), Scope()) for vector in ASKED]
-    assert np.median([np.mean(quick.similarity >= -1) for quick, _ in results]) < 0.2
+    assert np.median([each._is_known.mean() for each in lookups]) < 0.2
     assert all(quick.familiar == exact.familiar for quick, exact in results)
     pairs = [
         pair for quick, exact in results for pair in zip(quick.differential, exact.differential, strict=False)

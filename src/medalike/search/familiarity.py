@@ -49,7 +49,9 @@ def remoteness_of(seen: Sighting, subset: Subset, scale: Floats, *, roughly: boo
         return math.nan
     gallery, by_slice = seen.comparison.gallery, seen.comparison.by_slice
     checked = sample(np.arange(len(seen.vectors)), _SLICES_CHECKED)
-    return median(remoteness(gallery, scale, seen.vectors[each], by_slice[each], rows, count) for each in checked)
+    return median(
+        remoteness(gallery, scale, seen.vectors[each], by_slice[each], rows, count) for each in checked
+    )
 
 
 def fit_limit(stored_remoteness: list[float], patients: int) -> Arrays:

@@ -33,21 +33,22 @@ _CODES_A_ROW_WANTED = 4
 _LEAST_DEPTH = 10
 _FEW_ROWS = 2000
 _SLIGHT_BONUS = 0.005
-_UNKNOWN = -2
 
 
 class Lookup(Comparison):
+    """A row's similarity is unset until it is compared, since a million would flush the processor's cache."""
+
     is_exact = False
 
     def __init__(self, index: Index, features: Floats) -> None:
-        super().__init__(index.gallery, np.full((1, len(index.features)), _UNKNOWN, np.float32))
+        super().__init__(index.gallery, np.empty((1, len(index.features)), np.float32))
+        self._is_known = np.zeros(len(index.features), bool)
         self._index = index
         self._query = features / max(float(features @ features), 1e-12)  # all rows are as long as it is
         self._repeated_code = np.tile(codes_of(index.fitted, self._query), CODES_AT_ONCE)
         self._to_centres = index.fitted["centres"] @ unit_rows(features)
         self._cells = np.argsort(-self._to_centres)
         self._walks: dict[int, Walk] = {}
-        self._known: list[Ints] = []
 
     def shortlist(
         self, subset: Subset, eligible: Mask, count: int, groups: Ints | None, *, roughly: bool
@@ -82,8 +83,7 @@ class Lookup(Comparison):
         return distinct(np.concatenate(found))
 
     def copy_of_similarity(self) -> Floats:
-        """Unset for the rows that were not compared: a million numbers would empty the processor's cache."""
-        copy, rows = np.empty_like(self.similarity), np.concatenate(self._known)
+        copy, rows = np.empty_like(self.similarity), np.flatnonzero(self._is_known)
         copy[rows] = self.similarity[rows]
         return copy
 
@@ -107,7 +107,7 @@ class Lookup(Comparison):
         return self._compared(np.sort(rows[eligible.take(rows)]))
 
     def _compared(self, rows: Ints) -> Ints:
-        self._known.append(rows)
-        for some in in_chunks(rows[self.similarity[rows] == _UNKNOWN], 128):
+        for some in in_chunks(rows[~self._is_known.take(rows)], 128):
+            self._is_known[some] = True
             self.similarity[some] = self._index.features.take(some, axis=0) @ self._query
         return rows
