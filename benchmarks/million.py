@@ -35,6 +35,7 @@ from medalike.search.features import project
 from medalike.store import facts
 
 WARM_UP = 50
+TURNS = 7
 ASKINGS = {
     "no filter": {},
     "10% filter (age<10)": {"where": "age<10"},
@@ -59,13 +60,28 @@ def timed(archive, queries, **options):
         yield answer, 1000 * (time.perf_counter() - start)
 
 
-def ask_the_peer(python, fitted, subjects, folder):
+def peer_for(python, fitted, subjects, folder):
+    """A function that runs FAISS on the archive's vectors."""
     retriever = fitted.retriever
     queries = [project(retriever.method, retriever._projection, each.described)[0] for each in subjects]
     np.save(folder / "queries.npy", unit_rows(np.array(queries)))
     np.save(folder / "stored.npy", retriever.features)  # all are equally long
     script = Path(__file__).with_name("flat_search.py")
-    return json.loads(run(python, script, folder / "stored.npy", folder / "queries.npy").output)
+    return lambda: json.loads(run(python, script, folder / "stored.npy", folder / "queries.npy").output)
+
+
+def race(archive, queries, ask_the_peer, report):
+    """In turns, since both vary with what else the machine's memory is doing. Returns FAISS's result."""
+    list(timed(archive, queries))  # brings their pages into the system's cache
+    turns = [(ask_the_peer(), median(each for _, each in timed(archive, queries))) for _ in range(TURNS)]
+    ratios = [peer["milliseconds"] / ours for peer, ours in turns]
+    theirs = median(peer["milliseconds"] for peer, _ in turns)
+    report.line(f"FAISS IndexFlatIP, median of {TURNS} turns", theirs, "ms")
+    report.line("no filter, in turns with it", median(ours for _, ours in turns), "ms")
+    report.line("  against FAISS, the median turn", median(ratios), "x", least=8)
+    report.line("  the worst turn", min(ratios), "x")
+    report.line("  the best turn", max(ratios), "x")
+    return turns[0][0] | {"milliseconds": theirs}
 
 
 def measure(archive, options, report):
@@ -73,16 +89,17 @@ def measure(archive, options, report):
     files = [str(row["path"]) for row in strangers(for_queries=True)[: WARM_UP + options.queries]]
     subjects = {file: answers.read_subject(file, Request(), choice.method.descriptor) for file in files}
     warm_up, queries = files[:WARM_UP], files[WARM_UP:]
-    with archive._database.reading(), tempfile.TemporaryDirectory(dir=options.work) as scratch:
+    with archive._database.reading():
         fitted = archive._fit(choice)
-        peer = ask_the_peer(options.peer_python, fitted, map(subjects.get, queries), Path(scratch))
+
+    with patch.object(answers, "read_subject", lambda file, *_: subjects[file]):
+        with tempfile.TemporaryDirectory(dir=options.work) as scratch:
+            ask_the_peer = peer_for(options.peer_python, fitted, map(subjects.get, queries), Path(scratch))
+            peer = race(archive, queries, ask_the_peer, report)
         flat = [
             ids(facts.cases(archive._database, fitted.images[rows].tolist()).values())
             for rows in peer["rows"]
         ]
-    report.line(f"FAISS IndexFlatIP, {len(fitted.images):,} vectors, median", peer["milliseconds"], "ms")
-
-    with patch.object(answers, "read_subject", lambda file, *_: subjects[file]):
         drop_from_cache(archive._database.folder / "archive.sqlite")
         list(timed(archive, warm_up))
         from_disk = median(milliseconds for _, milliseconds in timed(archive, queries))
@@ -93,12 +110,7 @@ def measure(archive, options, report):
             (_, first), *_ = timed(archive, queries, **asking)  # brings their pages into the system's cache
             quick[name], milliseconds = zip(*timed(archive, queries, **asking), strict=True)
             report.line(f"{name}: median", median(milliseconds), "ms")
-            report.line(
-                "  against FAISS",
-                peer["milliseconds"] / median(milliseconds),
-                "x",
-                least=None if asking else 8,
-            )
+            report.line("  against FAISS", peer["milliseconds"] / median(milliseconds), "x")
             report.line("  95th percentile", np.percentile(milliseconds, 95), "ms")
             if "where" in asking:
                 report.line("  the first query with this filter", first, "ms")
