@@ -200,11 +200,13 @@ def main():
             )
         report.line("archive.sqlite", gigabytes(folder.glob("archive/archive.sqlite*")), "GB")
         report.line("derived files", gigabytes(folder.glob("archive/derived/*/*")), "GB")
-        for step, done in upkeep(folder) if options.upkeep else ():
-            report.line(step, done.seconds, "s")
-            report.line("  private memory", done.private_bytes / 1e9, "GB")
     if options.plot:
         plot(seconds, options.plot)
+    for size in options.sizes if options.upkeep else ():
+        print(f"\nUpkeep of {size:,} images")
+        for step, done in upkeep(filled(options.work, size)):
+            report.line(step, done.seconds, "s")
+            report.line("  private memory", done.private_bytes / 1e9, "GB")
     return report.missed
 
 
