@@ -4,6 +4,7 @@ import csv
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,13 @@ def write_table(path, *rows):
 
 def index(archive, *sources, **options):
     return archive.index(*sources, **{"method": TINY, "workers": 1} | options)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def without_progress(messages):

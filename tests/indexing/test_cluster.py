@@ -17,9 +17,9 @@ import numpy as np
 import psutil
 import pytest
 import tiny_method
-from archives import CANARIES, COMMAND, ENVIRONMENT, TINY, index, without_progress, write_png
+from archives import CANARIES, COMMAND, ENVIRONMENT, TINY, index, wait_until, without_progress, write_png
 from cluster_methods import FATAL
-from clusters import Cluster, end, wait_until
+from clusters import Cluster, end
 from dicom_files import phantom, write_dicom
 from dicomweb_server import dicomweb_server
 from distributed import Client

@@ -14,8 +14,8 @@ import nibabel
 import numpy as np
 import pytest
 import tiny_method
-from archives import ENVIRONMENT, TINY, names, without_progress, write_png
-from clusters import end, wait_until
+from archives import ENVIRONMENT, TINY, names, wait_until, without_progress, write_png
+from clusters import end
 from dicom_files import phantom
 
 from medalike import Archive

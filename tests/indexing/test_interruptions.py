@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import tiny_method
-from archives import COMMAND, ENVIRONMENT, TINY, index, without_progress, write_png
+from archives import COMMAND, ENVIRONMENT, TINY, index, wait_until, without_progress, write_png
 
 from medalike.errors import ArchiveError
 
@@ -62,13 +62,6 @@ def members(process):
             if int(group) == process.pid and state != "Z":
                 found.append((folder / "cmdline").read_text())
     return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def assert_resumes(archive, source):

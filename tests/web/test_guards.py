@@ -10,8 +10,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 import requests
-from archives import CANARIES, TINY, write_png
-from clusters import wait_until
+from archives import CANARIES, TINY, wait_until, write_png
 from PIL import Image
 from servers import TOKEN
 from starlette.exceptions import HTTPException

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from clusters import wait_until
+from archives import wait_until
 from PIL import Image
 from playwright.sync_api import expect
 from servers import MARKUP, TOKEN
