@@ -1,5 +1,6 @@
 import random
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -128,9 +129,55 @@ def test_the_reading_after_a_change_does_not_grow_with_the_archive(database):
         with database.writing():
             store(database, 1, f"/{count}/new", VECTOR, patient_id="P1", modality="CT")
             set_values(database, 7, "label", [f"mass {count}"], "test")
-        steps = []
-        database.execute("SELECT 1").connection.set_progress_handler(lambda: steps.append(0), 100)
-        all_columns(database)
-        return len(steps)
+        return steps_to_read(database)
 
     assert steps_after_one_more(50) > steps_after_one_more(1000) / 1.5
+
+
+def steps_to_read(database, read=all_columns):
+    """In hundreds, of SQLite's virtual machine."""
+    steps = []
+    database.execute("SELECT 1").connection.set_progress_handler(lambda: steps.append(0), 100)
+    read(database)
+    return len(steps)
+
+
+def add_labelled(database, count):
+    with database.writing():
+        for number in range(count):
+            store(database, 1, f"/{count}/{number}", VECTOR, patient_id=f"P{number}", modality="CT")
+        database.execute("INSERT OR IGNORE INTO labels SELECT 'image', id, 'label', 'cyst', '' FROM images")
+        database.execute("INSERT OR IGNORE INTO stated_patients SELECT id, 1 FROM images")
+
+
+def test_the_reading_after_many_new_images_is_in_step_with_their_number(database, monkeypatch):
+    monkeypatch.setattr(columns, "_MAX_SHARE_TO_UPDATE", 2)
+
+    def steps_after(count):
+        add_labelled(database, count)
+        return steps_to_read(database)
+
+    _, few, many = map(steps_after, (1, 60, 600))
+    assert many < 12 * few
+
+
+def test_a_change_to_one_field_has_no_other_read_again(database):
+    add_labelled(database, 200)
+    all_columns(database)
+    with database.writing():
+        database.execute("INSERT INTO labels SELECT 'image', id, 'notes', 'clear', '' FROM images")
+        database.record_changes(range(1, 201), ["notes"])
+    labels, notes = (
+        steps_to_read(database, partial(columns.field_column, field=field)) for field in ("label", "notes")
+    )
+    assert labels < notes / 10
+    assert len(columns.field_column(database, "notes").images) == 200
+
+
+def test_a_change_that_names_no_field_counts_for_all(database):
+    """The journal of format 2 holds such changes."""
+    add_labelled(database, 3)
+    before = database.revision
+    with database.writing():
+        database.record_changes([2], [])
+    assert [database.changes_since(before, fields) for fields in (["age"], [])] == [[(2, 2)], []]

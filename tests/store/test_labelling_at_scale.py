@@ -129,7 +129,7 @@ def test_every_batch_is_stored_and_only_changes_are_recorded(tmp_path, monkeypat
             """The spans whose labels or patients changed, and those whose patients did."""
             before = database.revision
             apply(database, *rows)
-            return [database.changes_since(before, with_labels=each) for each in (True, False)]
+            return [database.changes_since(before, fields) for fields in (["label"], [])]
 
         rows = [
             ("path", "label", "mrn"),

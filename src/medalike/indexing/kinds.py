@@ -41,6 +41,6 @@ def rename_kind(database: Database, old: str, new: str, method: MethodChoice | N
         state = kinds.state(database)
         was_current = state.revision == database.revision
         kinds.rename(database, old, kinds.checked_name(new, set(names) - {old}))
-        database.record_changes(images[codes == names.index(old)].tolist(), labels_only=True)
+        database.record_changes(images[codes == names.index(old)].tolist(), [KIND])
         if was_current:
             kinds.mark_current(database, state.changed)

@@ -76,7 +76,7 @@ class ReportReader:
             with database.writing():
                 batch = found[first : first + _BATCH_SIZE]
                 changed = [image for each in batch for image in self._read(each, pacs, sources)]
-                database.record_changes(changed, labels_only=True)
+                database.record_changes(changed, [reports.FIELD])
         if self._is_complete:
             with database.writing():
                 database.set_setting(setting, stamp.hexdigest())

@@ -234,7 +234,7 @@ class FitCache:
         return fitted if fitted and fitted.derived.is_intact() else None
 
     def _lacks_only_labels(self, fitted: Fitted) -> bool:
-        has_same_images = self._database.changes_since(fitted.revision, with_labels=False) == []
+        has_same_images = self._database.changes_since(fitted.revision) == []
         return has_same_images and fitted.adaptation == adaptations.find(self._database, active=True)
 
     def use(

@@ -22,6 +22,7 @@ from medalike.store.spaces import all_spaces, embedded_images, lazy_vectors
 
 _CHANGED_SHARE = 0.1
 """In a large archive, images keep their kinds until this share has come or changed."""
+_EVIDENCE = KIND, "label", "modality", "body_part"
 
 
 class KindEvidence(NamedTuple):
@@ -111,7 +112,7 @@ def _images_to_sort(database: Database) -> tuple[Ints, Embeddings, bool]:
 
 
 def _changed_since(database: Database, revision: str, images: Ints) -> Mask:
-    if (spans := database.changes_since(revision, with_labels=True)) is None:
+    if (spans := database.changes_since(revision, _EVIDENCE)) is None:
         return np.ones(len(images), bool)
     firsts, lasts = np.array(spans, np.int32).reshape(-1, 2).T
     is_changed = np.zeros(len(images), bool)

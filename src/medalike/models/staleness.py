@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from medalike.arrays import Floats, Ints, first_of_each
+from medalike.arrays import Floats, Ints
 from medalike.search import Findings
 
 MIN_IMAGES = 5000
@@ -88,11 +88,11 @@ class Staleness:
 
     @cached_property
     def _regrouped(self) -> int:
-        """The number of images whose group or kind has other members now, however it is numbered."""
+        """The number of images that have moved to another group or kind, however those are numbered."""
         now, earlier_kinds = self._now, self._last.kinds[self.earlier_rows[self._stayed]]
-        moved = first_of_each(self._earlier_groups) != first_of_each(now.groups[self._stayed])
-        moved |= first_of_each(earlier_kinds) != first_of_each(now.kinds[self._stayed])
-        return int(np.count_nonzero(moved))
+        return _moved(self._earlier_groups, now.groups[self._stayed]) + _moved(
+            earlier_kinds, now.kinds[self._stayed]
+        )
 
     def spend_images(self, budget: float) -> float | None:
         """Return what is left of the budget, or None if the features are to be fitted again."""
@@ -127,3 +127,20 @@ class Staleness:
             conditions,
         )
         return left if min(left.labels, left.regrouped_images, *left.labels_by_diagnosis) >= 0 else None
+
+
+def _moved(before: Ints, after: Ints) -> int:
+    """Count the items that were split from the most of their class, or merged into a larger one.
+
+    Example:
+        >>> [_moved(np.array([0, 0, 0, 1, 1]), np.array(each)) for each in ([1, 1, 1, 0, 0], [1, 0, 0, 1, 1])]
+        [0, 1]
+    """
+    if np.array_equal(before, after):
+        return 0
+    pairs, overlaps = np.unique(before.astype(np.int64) << 32 | after, return_counts=True)
+    stayed = []
+    for classes in pairs >> 32, pairs & 0xFFFFFFFF:
+        np.maximum.at(largest := np.zeros(classes.max() + 1, np.int64), classes, overlaps)
+        stayed.append(int(largest.sum()))
+    return len(before) - min(stayed)

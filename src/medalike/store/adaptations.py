@@ -16,6 +16,8 @@ import numpy as np
 from medalike.arrays import Floats, Ints
 from medalike.store.database import IN_IDS, Database
 
+_SCORES = "network scores"
+"""What the journal calls the logits. No field has that name, so none is read again."""
 _LOST_SETTING = "adaptation lost"
 
 
@@ -66,7 +68,7 @@ def drop(database: Database, *, active: bool) -> bool:
     """Deletes the active adaptation or the candidate. Returns whether there was one."""
     if active:
         scored = "SELECT image FROM adapted_images JOIN adaptations ON id = adaptation WHERE is_active"
-        database.record_changes(database.column(scored), labels_only=True)
+        database.record_changes(database.column(scored), [_SCORES])
         database.execute("DELETE FROM settings WHERE name = ?", _LOST_SETTING)
     return bool(database.execute("DELETE FROM adaptations WHERE is_active = ?", active).rowcount)
 
@@ -89,7 +91,7 @@ def release(database: Database, files: list[int]) -> None:
     images = f"SELECT id FROM images WHERE file {IN_IDS}"
     if known := database.values_for(f"SELECT image FROM adapted_images WHERE image IN ({images})", files):
         database.execute(f"DELETE FROM adapted_images WHERE image {IN_IDS}", json.dumps(list(known)))
-        database.record_changes(known, labels_only=True)
+        database.record_changes(known, [_SCORES])
 
 
 def checkpoints(database: Database, adaptation: int) -> dict[int, Checkpoint]:
@@ -137,4 +139,4 @@ def store_logits(database: Database, adaptation: int, images: Ints, folds: Ints,
             for image, *rest in zip(images.tolist(), folds.tolist(), blobs, strict=True)
         ),
     )
-    database.record_changes(images.tolist(), labels_only=True)
+    database.record_changes(images.tolist(), [_SCORES])

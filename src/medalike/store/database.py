@@ -11,7 +11,7 @@ import os
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from contextlib import closing, contextmanager
 from functools import cache, cached_property
 from pathlib import Path, PurePath
@@ -37,7 +37,7 @@ Span = tuple[int, int]
 """An inclusive range of image ids."""
 
 _MIN_SQLITE = (3, 34)
-_MAX_JOURNAL_SPANS = 2000
+_MAX_JOURNAL_SPANS = 20_000
 _MAX_JOURNAL_ROWS = 100_000
 _APPLICATION_ID = int.from_bytes(b"MdLk")
 _SQL = Path(__file__).parent
@@ -133,17 +133,21 @@ class Database:
         """A token that changes with the images and their patients, but not with their labels."""
         return self.setting("ties revision") or self.revision
 
-    def record_changes(self, images: Iterable[int], *, labels_only: bool = False) -> None:
+    def record_changes(self, images: Iterable[int], fields: Collection[str] | None = None) -> None:
         """Notes in the journal that these images changed, and starts a new revision.
 
-        Call it whenever images become visible or hidden, or get other embeddings, patients or labels.
+        Call it whenever images become visible or hidden, or get other embeddings, patients or values. Give
+        `fields` if nothing changed but the values of those.
         """
         if not (spans := _merge_spans([(image, image) for image in images])):
             return
-        ended = self.revision
+        ended, labels_only = self.revision, fields is not None
         rows = [(ended, *span, labels_only) for span in spans]
         self.execute_many("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?)", rows)
         self.execute("DELETE FROM changes WHERE id <= (SELECT max(id) FROM changes) - ?", _MAX_JOURNAL_ROWS)
+        self.execute_many(
+            "INSERT INTO changed_fields VALUES (?, ?)", [(ended, each) for each in fields or ()]
+        )
         self._start_revision(labels_only)
 
     def record_everything_changed(self) -> None:
@@ -151,14 +155,22 @@ class Database:
         self.execute("DELETE FROM changes")
         self._start_revision(labels_only=False)
 
-    def changes_since(self, revision: str, *, with_labels: bool) -> list[Span] | None:
-        """Returns ascending spans that cover each image changed since `revision`, or None if unknown."""
+    def changes_since(self, revision: str, fields: Collection[str] = ()) -> list[Span] | None:
+        """Returns ascending spans that cover each image changed since `revision`, or None if unknown.
+
+        New values count only in these `fields`.
+        """
         start = self.value("SELECT min(id) FROM changes WHERE revision = ?", revision)
         # The oldest revision may have lost some of its rows.
         if start is None or 1 < start == self.value("SELECT min(id) FROM changes"):
             return None
-        query = "SELECT first, last FROM changes WHERE id >= ? AND (? OR NOT labels_only)"
-        return _merge_spans(self.execute(query, start, with_labels).fetchall())
+        # A revision that names no field was recorded in format 2, and may have changed any.
+        in_fields = (
+            f"(SELECT coalesce(max(field {in_list(fields)}), true) FROM changed_fields "
+            "WHERE revision = changes.revision)"
+        )
+        query = f"SELECT first, last FROM changes WHERE id >= ? AND (NOT labels_only OR ? AND {in_fields})"
+        return _merge_spans(self.execute(query, start, bool(fields), *fields).fetchall())
 
     @property
     def in_transaction(self) -> bool:
@@ -317,15 +329,14 @@ def in_list(values: Sized) -> str:
 
 @cache
 def field_values_query(join: str) -> str:
-    """Returns the query of the views `field_values` and `all_field_values`, with this kind of join."""
+    """Returns the query of the view `field_values`, with this kind of join."""
     return (_SQL / "field_values.sql").read_text("utf-8").format(join=join)
 
 
 @cache
 def _views() -> str:
-    joins = {"field_values": "CROSS JOIN", "all_field_values": "JOIN"}
-    views = (f"CREATE TEMP VIEW {name} AS {field_values_query(join)};" for name, join in joins.items())
-    return (_SQL / "views.sql").read_text("utf-8") + "".join(views)
+    field_values = f"CREATE TEMP VIEW field_values AS {field_values_query('JOIN')};"
+    return (_SQL / "views.sql").read_text("utf-8") + field_values
 
 
 @cache

@@ -5,13 +5,14 @@ values of the most specific of those levels that has any, and the DICOM header c
 kind of image that was found for it.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple, TypeVar, get_args
 
 from medalike.records import SUGGESTED, Unit
-from medalike.store.database import Database, Span, field_values_query, in_list
+from medalike.store.database import Database, field_values_query, in_list
 
 KIND = "kind"
 HEADER_FIELDS = (KIND, "modality", "body_part", "study_date", "series_description")
@@ -41,11 +42,13 @@ def field_names(database: Database) -> list[str]:
     return [field for field in names if field != "notes"]
 
 
-def field_values(database: Database, field: str, span: Span | None = None) -> Iterator[tuple[int, str]]:
-    """Yields (image, value) for one field, in the order of the images, for all images or those in `span`."""
-    rows = "field_values WHERE image BETWEEN ?2 AND ?3 AND" if span else "all_field_values WHERE"
-    query = f"SELECT image, distance, value FROM {rows} field = ?1 ORDER BY image, distance"
-    values = _most_specific(database.execute(query, field, *span or ()))
+def field_values(
+    database: Database, field: str, images: list[int] | None = None
+) -> Iterator[tuple[int, str]]:
+    """Yields (image, value) for one field, in the order of the images, for these images or else all."""
+    rows, ids = ("field_values", []) if images is None else (f"({_of_some()})", [json.dumps(images)])
+    query = f"SELECT image, distance, value FROM {rows} WHERE field = ? ORDER BY image, distance"
+    values = _most_specific(database.execute(query, *ids, field))
     if field != KIND or not (renamed := renamed_kinds(database)):
         return values
     return ((image, renamed.get(value, value)) for image, value in values)
@@ -53,9 +56,7 @@ def field_values(database: Database, field: str, span: Span | None = None) -> It
 
 def stated_values(database: Database, field: str) -> Iterator[tuple[int, str]]:
     """As `field_values`, but only what tables and edits gave, and as they gave it."""
-    query = (
-        "SELECT image, distance, value FROM all_field_values WHERE field = ? AND distance < ? ORDER BY 1, 2"
-    )
+    query = "SELECT image, distance, value FROM field_values WHERE field = ? AND distance < ? ORDER BY 1, 2"
     is_stated = database.value("SELECT 1 FROM labels WHERE field = ? LIMIT 1", field)
     return _most_specific(database.execute(query, field, _HEADER_DISTANCE) if is_stated else ())
 
@@ -68,11 +69,8 @@ def renamed_kinds(database: Database) -> dict[str, str]:
 def fields_of(
     database: Database, images: Sequence[int], *, with_headers: bool = True
 ) -> dict[int, dict[str, list[str]]]:
-    """Returns the sorted values of every field, for each of a few hundred images at most."""
-    # The view would join each image to its series and study once for every level. From version 3.35 on,
-    # SQLite computes a common table expression only once.
-    joined = f"WITH hierarchy AS (SELECT * FROM temp.hierarchy WHERE image {in_list(images)})"
-    rows = database.execute(f"{joined} {field_values_query('CROSS JOIN')} ORDER BY 1, 2, 3, 4", *images)
+    """Returns the sorted values of every field, for each of the images."""
+    rows = database.execute(f"{_of_some()} ORDER BY 1, 2, 3, 4", json.dumps(list(images)))
     keyed = ((row[:2], row[2], row[3]) for row in rows if with_headers or row[2] < _HEADER_DISTANCE)
     fields: dict[int, dict[str, list[str]]] = {image: {} for image in images}
     renamed = renamed_kinds(database) if with_headers else {}
@@ -105,6 +103,14 @@ def marks_in_use(database: Database) -> list[str]:
 def derived_origins(database: Database) -> set[str]:
     """Returns how `labels.origin` names the changes that derived labels from reports."""
     return set(database.column("SELECT '#' || id FROM label_changes WHERE rank <= ?", MAX_DERIVED_RANK))
+
+
+def _of_some() -> str:
+    """Returns the query of the view `field_values`, for the images in a parameter that is a JSON array."""
+    # The view would join each image to its series and study once for every level. From version 3.35 on,
+    # SQLite computes a common table expression only once.
+    some = "SELECT * FROM temp.hierarchy WHERE image IN (SELECT value FROM json_each(?))"
+    return f"WITH hierarchy AS ({some}) {field_values_query('CROSS JOIN')}"
 
 
 def _most_specific(rows: Iterable[tuple[_Key, int, str]]) -> Iterator[tuple[_Key, str]]:

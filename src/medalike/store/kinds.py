@@ -80,7 +80,7 @@ def store_found(database: Database, kinds: Iterable[tuple[int, str]], sources: d
     database.execute_many("DELETE FROM image_kinds WHERE image = ?", [pair[:1] for pair in kinds])
     database.execute_many("INSERT INTO image_kinds SELECT ?, id FROM kinds WHERE found = ?", kinds)
     drop_unused(database)
-    database.record_changes((image for image, _ in kinds), labels_only=True)
+    database.record_changes((image for image, _ in kinds), [KIND])
 
 
 def checked_name(name: str, known: Iterable[str]) -> str:

@@ -14,6 +14,8 @@ from medalike.store.identity import header_id
 
 NOT_STORED = "path NOT IN (SELECT path FROM reports)"
 """SQL that tells the skipped locations that were of no use from those that are reports."""
+FIELD = "report files"
+"""The field that holds the texts of report files. No kept column can be called so, as it has a space."""
 TEXTS = (
     "SELECT DISTINCT image, text FROM hierarchy CROSS JOIN report_links link "
     "ON link.study = hierarchy.study OR link.file = hierarchy.file JOIN reports ON reports.id = report "
@@ -141,7 +143,7 @@ def drop_missing(database: Database, roots: Sequence[str]) -> int:
     """Deletes the reports under `roots` whose files the last scan did not find, and returns their number."""
     query = f"SELECT path FROM reports WHERE {locations.in_subtree()} AND {_IS_GONE}"
     paths = {os.fsdecode(path) for root in roots for path in database.column(query, *locations.subtree(root))}
-    database.record_changes(drop(database, paths), labels_only=True)
+    database.record_changes(drop(database, paths), [FIELD])
     return len(paths)
 
 

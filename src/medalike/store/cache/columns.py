@@ -17,9 +17,6 @@ from medalike.store.cache.derived import Derived
 from medalike.store.database import Database, Span
 from medalike.store.fields import field_values
 
-REPORTS = "report files"
-"""The name under which report files are cached. No kept column can have it, since it has a space."""
-
 _WITH_FILES = "hierarchy JOIN images ON images.id = image JOIN files ON files.id = images.file"
 _MAX_SHARE_TO_UPDATE = 0.25
 
@@ -164,14 +161,12 @@ def images_in_space(database: Database, space: int) -> Ints:
 
 
 def field_column(database: Database, field: str) -> FieldColumn:
-    """Returns the values of the label, the notes, a header field, a kept column, or `REPORTS`."""
+    """Returns the values of the label, the notes, a header field, a kept column, or `reports.FIELD`."""
 
     def update(cached: Arrays, spans: list[Span] | None) -> Arrays:
         codes = {text: code for code, text in enumerate(unpacked(cached["texts"]))} if cached else {}
         pairs = (
-            (image, codes.setdefault(text, len(codes)))
-            for span in ([None] if spans is None else spans)
-            for image, text in _values_in(database, field, span)
+            (image, codes.setdefault(text, len(codes))) for image, text in _values_in(database, field, spans)
         )
         table = _spliced(cached, np.fromiter(pairs, [("image", "i4"), ("number", "i4")]), spans)
         texts = list(codes)
@@ -180,7 +175,7 @@ def field_column(database: Database, field: str) -> FieldColumn:
         recoded[used] = np.arange(len(used))
         return table | {"number": recoded[table["number"]], "texts": packed([texts[n] for n in used])}
 
-    table = _cached_table(database, f"field{hash64(field):x}", update, with_labels=True)
+    table = _cached_table(database, f"field{hash64(field):x}", update, [field])
     return FieldColumn(table["image"], table["number"], unpacked(table["texts"]))
 
 
@@ -190,11 +185,12 @@ def hash64(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) if text else 0
 
 
-def _values_in(database: Database, field: str, span: Span | None) -> Iterable[tuple[int, str]]:
-    if field == REPORTS:
+def _values_in(database: Database, field: str, spans: list[Span] | None) -> Iterable[tuple[int, str]]:
+    if field == reports.FIELD:
         has_any = database.value("SELECT 1 FROM reports LIMIT 1")
-        return _rows(database, reports.TEXTS, span and [span]) if has_any else ()
-    return field_values(database, field, span)
+        return _rows(database, reports.TEXTS, spans) if has_any else ()
+    images = None if spans is None else [image for first, last in spans for image in range(first, last + 1)]
+    return field_values(database, field, images)
 
 
 def _table(
@@ -210,7 +206,7 @@ def _table(
     def update(cached: Arrays, spans: list[Span] | None) -> Arrays:
         return _spliced(cached, np.fromiter(map(convert, _rows(database, query, spans)), record), spans)
 
-    table = _cached_table(database, name, update, with_labels=False)
+    table = _cached_table(database, name, update, [])
     return [table[column] for column in ("image", *types)]
 
 
@@ -222,18 +218,19 @@ def _rows(database: Database, query: str, spans: list[Span] | None) -> Iterator[
 
 
 def _cached_table(
-    database: Database, name: str, update: Callable[[Arrays, list[Span] | None], Arrays], *, with_labels: bool
+    database: Database, name: str, update: Callable[[Arrays, list[Span] | None], Arrays], fields: list[str]
 ) -> Arrays:
     """Returns a table at the current revision, updating or rebuilding its file if that is stale.
 
     `update` gets the cached table and the spans that have changed since, or {} and None for a rebuild.
+    `fields` are those whose values it holds.
     """
     derived = Derived(database.folder, "tables")
-    revision = database.revision if with_labels else database.linkage_revision
+    revision = database.revision if fields else database.linkage_revision
     cached = derived.latest(name)
     if cached and cached["revision"] == revision:
         return cached
-    spans = database.changes_since(str(cached["revision"]), with_labels=with_labels) if cached else None
+    spans = database.changes_since(str(cached["revision"]), fields) if cached else None
     max_changed = _MAX_SHARE_TO_UPDATE * (database.value("SELECT max(id) FROM images") or 0)
     if spans is None or sum(last - first + 1 for first, last in spans) > max_changed:
         cached, spans = {}, None

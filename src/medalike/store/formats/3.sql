@@ -159,6 +159,17 @@ CREATE TABLE image_kinds (
 );
 CREATE INDEX images_by_kind ON image_kinds (kind);
 
+-- The journal
+
+-- The fields whose values changed when this revision gave way to the next, if nothing else did.
+CREATE TABLE changed_fields (revision TEXT NOT NULL, field TEXT NOT NULL, PRIMARY KEY (revision, field)) WITHOUT ROWID;
+
+CREATE TRIGGER last_change AFTER DELETE ON changes
+WHEN NOT EXISTS (SELECT 1 FROM changes WHERE revision = old.revision)
+BEGIN
+    DELETE FROM changed_fields WHERE revision = old.revision;
+END;
+
 -- Large images
 
 -- store/perceptual_hashes.py explains these.

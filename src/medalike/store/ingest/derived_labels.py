@@ -9,6 +9,7 @@ import numpy as np
 
 from medalike.labels import Level
 from medalike.labels.labelling import LABEL, NOTES, Values
+from medalike.store import reports
 from medalike.store.cache import columns
 from medalike.store.database import Database
 from medalike.store.fields import DERIVED_RANK, derived_origins
@@ -36,7 +37,7 @@ def reported(database: Database) -> Iterator[Reported]:
     own = set(database.execute(f"SELECT level, target FROM labels WHERE field = '{NOTES}'"))
     files = set(database.column("SELECT file FROM report_links"))
     texts: dict[int, list[str]] = defaultdict(list)
-    for column in (columns.field_column(database, field) for field in (NOTES, columns.REPORTS)):
+    for column in (columns.field_column(database, field) for field in (NOTES, reports.FIELD)):
         for image, code in zip(column.images.tolist(), column.codes.tolist(), strict=True):
             texts[image].append(column.categories[code])
     table, cases = columns.hierarchy(database), {}
@@ -86,7 +87,7 @@ def store(
         return None, overruled
     history.record(database, change)
     database.execute("DELETE FROM label_changes WHERE id = ? AND NOT made", change.id)
-    database.record_changes(changed, labels_only=True)
+    database.record_changes(changed, [LABEL])
     return change.id if change.made else None, overruled
 
 

@@ -119,5 +119,5 @@ def _state(
                 statements.add(key, Statement(change.rank, change.id, reference(change.id), values))
             statements.settle(keys)
             changed += statements.save()
-    database.record_changes(changed, labels_only=True)
+    database.record_changes(changed, [field])
     return change.id

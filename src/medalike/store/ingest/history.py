@@ -132,7 +132,7 @@ def undo(database: Database, number: int | None) -> LabelChange:
             statements = Statements(database, level, batch, [field])
             statements.settle((level, target, field) for target in batch)
             changed += statements.save()
-        database.record_changes(changed, labels_only=level != "stated")
+        database.record_changes(changed, None if level == "stated" else [field])
     return changes(database, 1, up_to=number)[0]
 
 

@@ -47,6 +47,7 @@ def store_labelling(
     change, is_known = _change_for(database, labelling, table)
     run = _Run(change, history.runs_up_to(database, change.follows))
     relabelled: list[int] = []
+    changed_fields: set[str] = set()
     relinked: list[int] = []
     disagreeing: set[int] = set()
     if not dry_run:
@@ -62,13 +63,14 @@ def store_labelling(
         disagreeing.update(run.state(statements, level, batch, fields, labelling.is_default))
         if not dry_run:
             relabelled += statements.save()
+            changed_fields |= statements.changed_fields
             if level == "image":
                 _record_disputes(database, batch, labelling, statements)
     if not dry_run:
         history.record(database, change)
         if is_known and not run.has_added:
             database.execute("DELETE FROM label_changes WHERE id = ?", change.id)
-        database.record_changes(relabelled, labels_only=True)
+        database.record_changes(relabelled, changed_fields)
         database.record_changes(relinked)
     first = sorted(disagreeing)[:_MAX_DISAGREEING]
     ids = database.values_for(f"SELECT public_id FROM images WHERE id {IN_IDS}", first)

@@ -400,10 +400,11 @@ def copy_labels(database: Database, level: str, source: int, target: int, to_lev
 def _delete_labels(database: Database, level: str, target: int) -> None:
     """Deletes a target's labels, and their history, from which an undo could bring them back."""
     database.execute("DELETE FROM label_history WHERE level = ? AND target = ?", level, target)
-    deleted = database.execute("DELETE FROM labels WHERE level = ? AND target = ?", level, target).rowcount
-    if deleted and level == "patient":
+    rows = "FROM labels WHERE level = ? AND target = ?"
+    if level == "patient" and (fields := database.column(f"SELECT DISTINCT field {rows}", level, target)):
         images = database.column("SELECT image FROM image_patients WHERE patient = ?", target)
-        database.record_changes(images, labels_only=True)
+        database.record_changes(images, fields)
+    database.execute(f"DELETE {rows}", level, target)
 
 
 def _describe_labels(database: Database, patient: int) -> list[DroppedLabels]:

@@ -50,5 +50,5 @@ def store_split(
                 )
             statements.settle((level, target, field) for target in batch)
             changed += statements.save()
-    database.record_changes(changed, labels_only=True)
+    database.record_changes(changed, [field])
     return change.id

@@ -39,7 +39,7 @@ def changed_folders(database: Database) -> list[str]:
     """Returns the folders whose pictures have come, gone or got other patients since `mark_current`."""
     if (seen := database.setting(_STATE)) == database.linkage_revision:
         return []
-    spans = database.changes_since(seen, with_labels=False) if seen else None
+    spans = database.changes_since(seen) if seen else None
     query = f"SELECT path FROM {_PICTURES} WHERE images.id BETWEEN ? AND ? AND {_IS_BARE}"
     spans = [(0, 2**62)] if spans is None else spans
     paths = (path for span in spans for (path,) in database.execute(query, *span))

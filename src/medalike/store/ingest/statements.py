@@ -108,6 +108,7 @@ class Statements:
         self.made: dict[Key, list[Statement]] = {}
         """Every statement, undone ones included."""
         self.in_effect: dict[Key, Statement] = {}
+        self.changed_fields: set[str] = set()
         self._stored: dict[Key, Statement] = {}
         self._in_history: dict[Key, int] = {}
         self._settled: set[Key] = set()
@@ -193,6 +194,7 @@ class Statements:
                 added += [(*key, value, new.origin) for value in new.values]
             if not (old and new and old.values == new.values):
                 changed[key[0]].add(key[1])
+                self.changed_fields.add(key[2])
         write = self._database.execute_many
         write("INSERT OR IGNORE INTO label_history VALUES (?, ?, ?, ?, ?, ?)", history)
         if any(key[0] == "stated" for key in self._settled):

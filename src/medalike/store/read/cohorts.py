@@ -154,8 +154,7 @@ def _entry(database: Database, selection: CohortImages, span: slice, shown: int,
 
 
 def _labels(database: Database, images: Ints) -> list[str]:
-    pairs = (pair for image in images.tolist() for pair in field_values(database, "label", (image, image)))
-    return sorted({label for _, label in pairs})
+    return sorted({label for _, label in field_values(database, "label", images.tolist())})
 
 
 def _sorted_images(database: Database) -> Arrays:

@@ -18,6 +18,7 @@ from medalike.nlp import analysis, lexicon, terms
 from medalike.nlp.lexicon import Lexicon
 from medalike.nlp.terms import ASSERTIONS, Term
 from medalike.records import Assertion, Mention, OnProgress, Progress, ignore_progress
+from medalike.store import reports
 from medalike.store.cache import columns
 from medalike.store.cache.derived import Derived
 from medalike.store.database import Database
@@ -26,7 +27,7 @@ LEXICON_SETTING = "lexicon"
 
 _CAN_SERIALIZE = sqlite3.sqlite_version_info >= (3, 36) and hasattr(sqlite3.Connection, "serialize")
 """Where SQLite cannot, as on RHEL 9, the bytes of a database go through a file."""
-_FIELDS = ("label", "notes", columns.REPORTS, "series_description")
+_FIELDS = ("label", "notes", reports.FIELD, "series_description")
 _BREAK = " \u00b6 "
 """Between two passages. It is a token that no term holds, so no phrase reaches across it."""
 _WEIGHTS: dict[Assertion, float] = {
