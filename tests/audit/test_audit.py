@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from synthetic_pictures import speckled
 
 from medalike import Archive, TableOptions
-from medalike.audit import inventory, outliers
+from medalike.audit import inventory, outliers, registering
 from medalike.errors import ArchiveError, AuditError
 
 SPLIT = TableOptions(keep=["split"])
@@ -261,3 +261,20 @@ def test_cropped_padded_inverted_and_turned_copies_are_found(archive, tmp_path):
     index(archive, images)
     expected = {f"{name} {name}2": "near-duplicates" for name in "abcd"}
     assert ties_by_names(audit(archive).duplicates) == expected
+
+
+def test_workers_register_the_same_copies_and_a_later_audit_only_new_pairs(archive, tmp_path, monkeypatch):
+    pictures = {name: speckled(seed) for seed, name in enumerate("abcdef")}
+    index(archive, save(tmp_path / "images", **pictures, a2=speckled(0).crop((15, 4, 186, 180))))
+    with monkeypatch.context() as patch:
+        patch.setattr(registering, "_PAIRS_PER_TASK", 1)
+        patch.setattr(registering, "_PAIRS_PER_WORKER", 1)
+        patch.setattr(registering, "default_worker_count", lambda: 2)
+        patch.delattr(registering, "_register")  # from this process alone
+        assert ties_by_names(audit(archive).duplicates) == {"a a2": "near-duplicates"}
+
+    registered, register = [], registering._register
+    monkeypatch.setattr(registering, "_register", lambda *pair: registered.append(pair) or register(*pair))
+    index(archive, save(tmp_path / "more", b2=speckled(1).crop((4, 15, 180, 189))))
+    assert set(ties_by_names(audit(archive).duplicates)) == {"a a2", "b b2"}
+    assert sum((176, 174) not in (one.size, other.size) for one, other in registered) < 5

@@ -215,3 +215,10 @@ def test_a_draw_meets_the_shares_to_within_a_group_and_fills_every_side(seed, co
         assert np.bincount(sides[own], sizes[own], 3) == pytest.approx(
             shares * sizes[own].sum(), abs=3 * largest
         )
+
+
+def test_a_patients_own_cropped_copy_is_left_out_when_one_of_each_is_wanted(archive, tmp_path):
+    images = save(write_patients(tmp_path / "in", range(6)), **{"p1-b": speckled(2).crop((12, 4, 186, 180))})
+    index(archive, images, labels=write_table(tmp_path / "t.csv", HEADINGS, *rows_for(range(6))))
+    left_out = [split(archive, duplicates=each, dry_run=True).left_out for each in ("all", "one")]
+    assert left_out == [0, 1]

@@ -8,7 +8,9 @@ from medalike.arrays import Arrays, Floats, Ints
 from medalike.audit import shifted_copies
 from medalike.audit.groups import DuplicateGroups
 from medalike.audit.inventory import Inventory
-from medalike.evaluation.duplicates import Pairs, near_duplicates, stored_thumbnails
+from medalike.audit.registering import COPY_AGREEMENT, best_agreements
+from medalike.evaluation.duplicates import Pairs, merge_groups, near_duplicates, stored_thumbnails
+from medalike.imaging.matching import MIN_AGREEMENT
 from medalike.models.fitted import Fitted, fit_to_archive, method_key
 from medalike.models.resolving import ResolvedMethod
 from medalike.records import OnProgress
@@ -17,7 +19,7 @@ from medalike.store.cache import columns
 from medalike.store.cache.derived import Derived
 from medalike.store.settled import Settled
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when the same images would give other pairs, so that the cached ones are not used."""
 
 
@@ -27,15 +29,20 @@ def find_groups(
     inventory: Inventory,
     settled: Settled,
     on_progress: OnProgress,
+    *,
+    within_patients: bool = True,
 ) -> DuplicateGroups:
-    """Group the inventory's images. Call it inside a transaction, and inside `rebuilding`."""
+    """Group the inventory's images. Call it inside a transaction, and inside `rebuilding`.
+
+    Unless `within_patients`, cropped and turned copies are sought only between different patients.
+    """
 
     def search() -> Arrays:
         rows, features = features_of(fit_to_archive(database, method, on_progress), inventory.images)
         thumbnails = stored_thumbnails(database, inventory.images, on_progress)
         pairs = near_duplicates(thumbnails, inventory.series, on_progress=on_progress)
         likely = shifted_copies.candidates(inventory, thumbnails, rows, features)
-        return shifted_copies.add_copies(database, inventory, pairs, likely, on_progress)._asdict()
+        return pairs._asdict() | {"likely": likely}
 
     # A filtered search has a file of its own, so that it does not displace that of the whole archive.
     name = "all" if len(inventory.images) == len(columns.hierarchy(database).image) else "some"
@@ -43,7 +50,19 @@ def find_groups(
     key = sha256(conditions + inventory.images.tobytes()).hexdigest()[:16]
     with (derived := Derived(database.folder, "copies")).alone():
         found = derived.arrays(name, key, search)
-    return DuplicateGroups(inventory, Pairs(*(found[each] for each in Pairs._fields)), settled)
+        pairs, likely = Pairs(*(found[each] for each in Pairs._fields)), found["likely"]
+        known = merge_groups(inventory.pixels, pairs.first[pairs.are_copies], pairs.second[pairs.are_copies])
+        is_open = known[likely[0]] != known[likely[1]]
+        if not within_patients:
+            is_open &= inventory.patients[likely[0]] != inventory.patients[likely[1]]
+        first, second = likely[:, is_open]
+        images = inventory.images
+        best = best_agreements(
+            database, images[first], images[second], derived, f"{_VERSION:016x}", on_progress
+        )
+    alike = best > MIN_AGREEMENT
+    shifted = first[alike], second[alike], best[alike] > COPY_AGREEMENT
+    return DuplicateGroups(inventory, Pairs(*map(np.concatenate, zip(pairs, shifted, strict=True))), settled)
 
 
 def features_of(fitted: Fitted, images: Ints) -> tuple[Ints, Floats]:

@@ -5,11 +5,9 @@ turning nor scaling changes: the magnitudes of the Fourier transform of its text
 (Casasent and Psaltis, 1976, "Position, rotation, and scale invariant optical correlation").
 
 By either measure, an image's candidates are the neighbours that lie much nearer than its others do (the
-ratio test; Lowe, 2004, "Distinctive image features from scale-invariant keypoints"). `imaging.matching`
-registers each pair, and decides.
+ratio test; Lowe, 2004, "Distinctive image features from scale-invariant keypoints"). `audit.registering`
+decides on each pair.
 """
-
-from functools import lru_cache
 
 import numpy as np
 from scipy.fft import rfft2
@@ -17,12 +15,9 @@ from scipy.sparse import csr_array
 
 from medalike.arrays import Bytes, Floats, Ints, in_chunks
 from medalike.audit.inventory import Inventory
-from medalike.evaluation.duplicates import Pairs, is_best, merge_groups
+from medalike.evaluation.duplicates import is_best
 from medalike.evaluation.neighbours import nearest_rows
-from medalike.imaging.matching import MIN_AGREEMENT, agreements, standardise, texture
-from medalike.records import OnProgress, Progress
-from medalike.store import Database
-from medalike.store.read import previews
+from medalike.imaging.matching import standardise, texture
 
 _NEIGHBOURS = 8
 _MAX_EMBEDDING_RATIO, _MAX_KEY_RATIO = 0.55, 0.7
@@ -35,10 +30,6 @@ _RADIAL_FREQUENCIES, _ANGULAR_FREQUENCIES = np.arange(-6, 6), np.arange(1, 24)
 _CONTRAST = 4
 _ASPECT_STEP = 0.01
 """Images whose log aspect ratios round to one multiple of this are sampled at the same points."""
-_ANGLES = (0, -4, 4, -8, 8)
-_COPY_AGREEMENT = 0.87
-"""Below this lie second views of one scene, such as two photographs of an eye."""
-_KEPT_TEMPLATES = 64
 
 
 def candidates(inventory: Inventory, thumbnails: Bytes, rows: Ints, features: Floats) -> Ints:
@@ -50,29 +41,6 @@ def candidates(inventory: Inventory, thumbnails: Bytes, rows: Ints, features: Fl
     by_embedding = rows[_standing_out(features, inventory.series[rows], _MAX_EMBEDDING_RATIO)]
     pairs = np.unique(np.sort(np.hstack([by_key, by_embedding]), axis=0), axis=1)
     return pairs[:, ~inventory.is_generic[pairs].any(axis=0)]
-
-
-def add_copies(
-    database: Database, inventory: Inventory, pairs: Pairs, likely: Ints, on_progress: OnProgress
-) -> Pairs:
-    """Return `pairs`, and those of the `likely` pairs that prove to be further copies or look-alikes."""
-    known = merge_groups(inventory.pixels, pairs.first[pairs.are_copies], pairs.second[pairs.are_copies])
-    first, second = likely[:, known[likely[0]] != known[likely[1]]]
-    template = lru_cache(_KEPT_TEMPLATES)(lambda row: previews.template(database, int(inventory.images[row])))
-    best = np.zeros(len(first))
-    for number, (one, other) in enumerate(zip(first.tolist(), second.tolist(), strict=True)):
-        for agreement in agreements(template(one), template(other), thorough=True, angles=_ANGLES):
-            best[number] = max(best[number], agreement)
-            # A registration that fails gives 0. If one converges and disagrees, the others would too.
-            if best[number] > _COPY_AGREEMENT or 0 < best[number] < MIN_AGREEMENT:
-                break
-        on_progress(Progress("Finding cropped and turned copies", number + 1, len(first)))
-    alike = best > MIN_AGREEMENT
-    return Pairs(
-        np.r_[pairs.first, first[alike]],
-        np.r_[pairs.second, second[alike]],
-        np.r_[pairs.are_copies, best[alike] > _COPY_AGREEMENT],
-    )
 
 
 def _log_polar_keys(thumbnails: Bytes, rows: Ints, aspect_ratios: Floats) -> Floats:

@@ -141,7 +141,15 @@ def _plan(database: Database, options: SplitOptions) -> _Plan:
     is_anew = options.existing == "replace" or (not options.existing and source != "this request")
 
     inventory = read_inventory(database, selected_images(database, options.where), None)
-    found = find_groups(database, method, inventory, Settled(database), options.on_progress)
+    # A patient's own copies fall on one side anyway, so they matter only if some are to be left out.
+    found = find_groups(
+        database,
+        method,
+        inventory,
+        Settled(database),
+        options.on_progress,
+        within_patients=options.duplicates == "one",
+    )
     groups, is_in = found.split_groups(), ~found.to_leave_out(options.duplicates)
     sizes, shares = np.bincount(groups, is_in).astype(int), np.array([options.shares[name] for name in names])
     if np.count_nonzero(sizes) < len(names):

@@ -10,7 +10,9 @@ What is compared is the texture of thumbnails, as `imaging.matching` defines it.
 """
 
 import io
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,6 +38,7 @@ _MIN_LOOK_ALIKE_TEXTURE, _MIN_COPY_TEXTURE = 0.25, 0.05
 """The share of a picture that must have texture. Without it, the tops of any two heads would look alike."""
 _FREQUENCIES = 16
 _CANDIDATES = 4
+_MAX_THREADS, _PREVIEWS_PER_TASK = 4, 32
 
 
 class Pairs(NamedTuple):
@@ -58,11 +61,20 @@ def thumbnail(jpeg: bytes) -> Bytes:
 def stored_thumbnails(database: Database, images: Ints, on_progress: OnProgress) -> Bytes:
     """Return thumbnails of the previews. Blank slices and scanner screens recur naturally, so stay black."""
     thumbnails = np.zeros((len(images), _SIDE, _SIDE), np.uint8)
-    for row, image in enumerate(images.tolist()):
-        if jpeg := lookup.preview_jpeg_unless_generic(database, image):
+
+    def decode(rows: Ints, jpegs: list[bytes | None]) -> None:
+        for row, jpeg in zip(rows, jpegs, strict=True):
             with suppress(*previews.DAMAGE):
-                thumbnails[row] = thumbnail(jpeg)
-        on_progress(Progress("Reading previews", row + 1, len(images)))
+                thumbnails[row] = thumbnail(jpeg) if jpeg else 0
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+        for rows in in_chunks(np.arange(len(images))):
+            parts = list(in_chunks(rows, _PREVIEWS_PER_TASK))
+            read = (
+                [lookup.preview_jpeg_unless_generic(database, n) for n in images[p].tolist()] for p in parts
+            )
+            list(threads.map(decode, parts, read))
+            on_progress(Progress("Reading previews", int(rows[-1]) + 1, len(images)))
     return thumbnails
 
 

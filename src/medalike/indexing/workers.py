@@ -6,12 +6,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, contextmanager
 from functools import partial
 from multiprocessing import parent_process, resource_tracker
 from pickle import PicklingError
+from typing import TypeVar
 
 import loky
 
@@ -28,6 +30,9 @@ GetDescriptors = Callable[[], Sequence[Descriptor]]
 MAX_WORKERS_BY_DEFAULT = 8
 """More would take over 1.5 GB of memory between them."""
 
+_TASKS_AHEAD = 4
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 _CRASHED = "The file crashed its decoder or used up the memory; export it again, or try --retry-skipped."
 ENVIRONMENT = {
     **dict.fromkeys(
@@ -110,13 +115,34 @@ class LocalPool(Pool[Future[list[Entry]]]):
         return reading.timeout_reason(allowed) if seconds >= allowed else _CRASHED
 
     def _start(self) -> loky.ProcessPoolExecutor:
-        return loky.ProcessPoolExecutor(
-            self._count,
-            timeout=self._idle_seconds,
-            initializer=init_worker,
-            initargs=(os.getpid(),),
-            env=ENVIRONMENT,
-        )
+        return _executor(self._count, self._idle_seconds)
+
+
+def map_in_workers(
+    function: Callable[[_Task], _Result], tasks: Iterable[_Task], count: int
+) -> Generator[_Result, None, None]:
+    """Does what `map` does, in `count` processes if that is over one. It takes tasks as it needs them."""
+    if count < 2:
+        yield from map(function, tasks)
+        return
+    executor, waiting = _executor(count), deque[Future[_Result]]()
+    try:
+        for task in tasks:
+            with sigint_blocked():
+                waiting.append(executor.submit(function, task))
+            if len(waiting) > _TASKS_AHEAD * count:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
+    except BrokenExecutor:
+        raise MedalikeError("A worker process died; free some memory, and run the command again.") from None
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+def _executor(count: int, idle_seconds: int | None = None) -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(
+        count, timeout=idle_seconds, initializer=init_worker, initargs=(os.getpid(),), env=ENVIRONMENT
+    )
 
 
 @contextmanager

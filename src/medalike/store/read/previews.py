@@ -5,7 +5,9 @@ A damaged one cannot be shown. In a comparison it counts as blank, so that it st
 
 import io
 import json
+from collections.abc import Callable
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -42,9 +44,12 @@ def picture(database: Database, image: int) -> Picture:
 
 def template(database: Database, image: int) -> Template:
     """Returns an image's preview, which is read only if it is compared."""
-    query = "SELECT width, height, is_generic FROM images WHERE id = ?"
-    width, height, is_generic = database.execute(query, image).fetchone()
-    return _StoredTemplate(partial(_open, database, image), (width, height), is_generic=bool(is_generic))
+    return _template(database, image, partial(_open, database, image))
+
+
+def detached_template(database: Database, image: int) -> Template:
+    """As `template`, but it holds the preview's bytes, and so can be sent to another process."""
+    return _template(database, image, partial(_open_jpeg, _jpeg(database, image)))
 
 
 def reduced(database: Database, image: int, side: int) -> Image.Image | None:
@@ -63,6 +68,19 @@ def image_sizes(database: Database, images: Ints) -> list[tuple[int, int]]:
     return database.execute(query, json.dumps(images.tolist())).fetchall()
 
 
+def _template(database: Database, image: int, read: Callable[[], Image.Image]) -> Template:
+    query = "SELECT width, height, is_generic FROM images WHERE id = ?"
+    width, height, is_generic = database.execute(query, image).fetchone()
+    return _StoredTemplate(read, (width, height), is_generic=bool(is_generic))
+
+
+def _jpeg(database: Database, image: int) -> bytes:
+    return cast(bytes, database.value("SELECT jpeg FROM previews WHERE image = ?", image))
+
+
 def _open(database: Database, image: int) -> Image.Image:
-    jpeg = database.value("SELECT jpeg FROM previews WHERE image = ?", image)
+    return _open_jpeg(_jpeg(database, image))
+
+
+def _open_jpeg(jpeg: bytes) -> Image.Image:
     return Image.open(io.BytesIO(jpeg), formats=["JPEG"])
