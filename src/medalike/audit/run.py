@@ -19,10 +19,12 @@ from medalike.search.diagnosis import classifiers, familiarity
 from medalike.store import Database
 from medalike.store.read.filters import Where
 from medalike.store.settled import Settled
+from medalike.threads import one_blas_thread
 
 _POOR_AGREEMENT = 0.7
 
 
+@one_blas_thread()
 def audit(
     database: Database,
     choice: ResolvedMethod,

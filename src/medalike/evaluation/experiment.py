@@ -33,6 +33,7 @@ from medalike.search import Scope
 from medalike.store import Database, adaptations
 from medalike.store.read import lookup
 from medalike.store.spaces import Space, embedded_images, stored_embeddings
+from medalike.threads import one_blas_thread
 
 _BASELINES = {CHANCE: run_chance_baseline, MAJORITY: run_majority_baseline}
 _MIN_TEST_PATIENTS = 20
@@ -120,6 +121,7 @@ class ExperimentRunner:
             )
 
 
+@one_blas_thread()
 def evaluate(
     database: Database,
     methods: Sequence[MethodChoice],

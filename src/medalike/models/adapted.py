@@ -30,7 +30,8 @@ def with_adaptation(
         return retriever, None
 
     def fit() -> Arrays:
-        return to_arrays(retriever.blended(network_scores(database, stored, snapshot)).adapted)
+        adapted = retriever.blended(network_scores(database, stored, snapshot)).adapted
+        return to_arrays(adapted) if adapted else {}
 
     saved = derived.arrays("adapted", database.revision, fit)
     if len(saved) == 1:  # only the revision

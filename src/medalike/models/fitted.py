@@ -33,8 +33,9 @@ from medalike.store.read.bags import bags_of, slice_ranks
 from medalike.store.read.filters import Filter
 from medalike.store.read.linkage import patient_groups
 from medalike.store.spaces import Space, embedded_images, find_space, stored_embeddings
+from medalike.threads import one_blas_thread
 
-_FITTING_VERSION = 6
+_FITTING_VERSION = 7
 """Raise it when the same archive would be fitted otherwise, so that derived files are made again."""
 SLOW_FIT_IMAGES = 1000
 """A smaller archive is fitted in a second or two, which is worth waiting for."""
@@ -247,7 +248,7 @@ class FitCache:
         """Do some work with a fit, in a transaction, and again if its files were damaged or overwritten."""
 
         def attempt() -> _Result:
-            with self._database.reading():
+            with self._database.reading(), one_blas_thread():
                 result = work(fitted := self.get(resolve(), on_progress, lag_from))
             if not fitted.derived.is_intact():
                 raise DamagedFileError("The archive's derived files keep changing; run the command again.")

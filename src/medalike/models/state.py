@@ -4,6 +4,7 @@ State is a dataclass whose fields are arrays, numbers, strings, lists of strings
 other such dataclasses, or None. Loading follows the dataclass's type hints, so a file never names a class.
 """
 
+import json
 from dataclasses import is_dataclass
 from functools import cache
 from types import UnionType
@@ -15,10 +16,22 @@ import numpy as np
 from medalike.arrays import Arrays, packed, unpacked
 
 State = TypeVar("State")
+_ALIGNMENT = 16
 _hints = cache(get_type_hints)
 
 
-def to_arrays(state: object, path: str = "") -> Arrays:
+def to_arrays(state: object) -> Arrays:
+    """Return the bytes of all values, and their layout. A fit has thousands, which are slow to read apart."""
+    layout, parts, offset = [], [], 0
+    for path, array in _by_path(state, "").items():
+        layout.append((path, array.dtype.str, array.shape, offset, offset + array.nbytes))
+        parts += [array.tobytes(), bytes(padding := -array.nbytes % _ALIGNMENT)]
+        offset += array.nbytes + padding
+    text, content = json.dumps(layout).encode(), b"".join(parts)
+    return {"layout": np.frombuffer(text, np.uint8), "bytes": np.frombuffer(content, np.uint8)}
+
+
+def _by_path(state: object, path: str) -> Arrays:
     """Return each value within `state` under its path, such as `diagnosis.ood_scale.`."""
     if state is None:
         return {}
@@ -28,13 +41,17 @@ def to_arrays(state: object, path: str = "") -> Arrays:
         return {path: packed(state) if isinstance(state, list) else np.asarray(state)}
     arrays: Arrays = {}
     for key, value in state.items():
-        arrays |= to_arrays(value, f"{path}{quote(str(key)).replace('.', '%2E')}.")
+        arrays |= _by_path(value, f"{path}{quote(str(key)).replace('.', '%2E')}.")
     return arrays
 
 
 def from_arrays(kind: type[State], arrays: Arrays) -> State:
     """Reverse `to_arrays`. Raises KeyError if a value is missing."""
-    return cast(State, _load(kind, arrays))
+    values = {
+        path: arrays["bytes"][start:stop].view(dtype).reshape(shape)
+        for path, dtype, shape, start, stop in json.loads(arrays["layout"].tobytes())
+    }
+    return cast(State, _load(kind, values))
 
 
 def _load(kind: Any, arrays: Arrays) -> Any:

@@ -1,7 +1,6 @@
 """Assembles a `Retriever`: the features, then the ANN index, then the diagnosis model."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,14 @@ from medalike.search.diagnosis import DiagnosisModel, DiagnosisState, fit_diagno
 from medalike.search.features import FeatureMap, fit_feature_map, project
 from medalike.search.gallery import Gallery
 from medalike.search.retriever import Retriever
+from medalike.threads import one_blas_thread
 
 ComputeRows = Callable[[Ints], NDArray[Any]]
 MakeMatrix = Callable[[str, ComputeRows], NDArray[Any]]
 """Takes a matrix's name and a function that computes any of its rows, and return the whole matrix."""
 
 
+@one_blas_thread()
 def fit(
     method: Method,
     gallery: Gallery,
@@ -62,16 +63,9 @@ def fit(
         codes = matrix("codes", lambda rows: fitted_quantiser.codes_of(features[rows]))
         index = AnnIndex(gallery, features, fitted_quantiser, lists, codes)
     if diagnosis is None:
+        import scipy.linalg  # noqa: F401 - its own BLAS must be loaded to be limited
+
         on_progress(Progress("Learning from the archive", 0, None))
-        with _one_blas_thread():
+        with one_blas_thread():
             diagnosis = fit_diagnosis(method, gallery, features, index)
     return Retriever(method, gallery, fitted_map, features, DiagnosisModel(method, gallery, diagnosis), index)
-
-
-def _one_blas_thread() -> AbstractContextManager[object]:
-    """A fit makes many small products, over which BLAS threads spin. On a busy machine that costs minutes."""
-    import scipy.linalg  # noqa: F401 - its own BLAS must be loaded to be limited
-    from threadpoolctl import threadpool_limits
-
-    limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
-    return limits
