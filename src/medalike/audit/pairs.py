@@ -61,8 +61,12 @@ def find_groups(
             database, images[first], images[second], derived, f"{_VERSION:016x}", on_progress
         )
     alike = best > MIN_AGREEMENT
-    shifted = first[alike], second[alike], best[alike] > COPY_AGREEMENT
-    return DuplicateGroups(inventory, Pairs(*map(np.concatenate, zip(pairs, shifted, strict=True))), settled)
+    pairs = Pairs(
+        np.r_[pairs.first, first[alike]],
+        np.r_[pairs.second, second[alike]],
+        np.r_[pairs.are_copies, best[alike] > COPY_AGREEMENT],
+    )
+    return DuplicateGroups(inventory, pairs, settled)
 
 
 def features_of(fitted: Fitted, images: Ints) -> tuple[Ints, Floats]:
