@@ -1,9 +1,13 @@
 """Multiplies a labelled archive of `crops_archive.py`, to reach a million images in minutes.
 
-Each round repeats every patient under a new id, with the same series, labels and kinds. Each repeated image
-is a blend of the original and another window of the same crop, in a random proportion: a weighted mean of
-their vectors, and the first patches of one with the rest of the other. So the archive grows denser, and no
-more varied. The rows are written with SQL, which has to follow the archive's format.
+Each round repeats every image, with its labels and its kind, as a blend of the original and another window of
+the same crop, in a random proportion: a weighted mean of their vectors, and the first patches of one with the
+rest of the other. So the archive grows denser, and no more varied.
+
+Loose pictures go to new patients, and a series becomes another study of its own patient. If every image had
+a near-copy in another patient, all real queries would be unfamiliar, and so get no differential.
+
+The rows are written with SQL, which has to follow the archive's format.
 """
 
 import csv
@@ -22,13 +26,13 @@ from medalike.store.entries import public_id
 from medalike.store.ingest import stacking
 
 _NEW_UID = "iif(uid = '', '', uid || '.' || :round)"
+_WITH_SERIES = "SELECT patient FROM identities"
 _REPEATED = {
-    "patients": ("id", "id + :shift, renamed(key, :round), issuer"),
-    "identities": ("id", "id + :shift, patient + :shift, randomblob(16), traits, form"),
-    "studies": ("id", f"id + :shift, patient + :shift, {_NEW_UID}, accession, date"),
+    "patients": (f"id NOT IN ({_WITH_SERIES}) AND id", "id + :shift, renamed(key, :round), issuer"),
+    "studies": ("id", f"id + :shift, patient, {_NEW_UID}, accession, date"),
     "series": ("id", f"id + :shift, study + :shift, {_NEW_UID}, modality, body_part, description"),
-    "file_identities": ("file", "file + :shift, identity + :shift"),
-    "stated_patients": ("image", "image + :shift, patient + :shift"),
+    "file_identities": ("file", "file + :shift, identity"),
+    "stated_patients": ("image", f"image + :shift, patient + :shift * (patient NOT IN ({_WITH_SERIES}))"),
     "image_kinds": ("image", "image + :shift, kind"),
     "labels": ("target", "level, target + :shift, field, value, origin"),
     "label_history": ("target", "level, target + :shift, field, origin, value, rank"),
@@ -50,6 +54,8 @@ def multiply(folder, times):
         store.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000"
         )
+        keys = store.execute(f"SELECT key FROM patients WHERE id IN ({_WITH_SERIES})")
+        returning = {names[key] for (key,) in keys}
         store.create_function(
             "renamed", 2, lambda key, n: database.keyed_hash("patient", f"{names[key]}-{n}")
         )
@@ -61,7 +67,12 @@ def multiply(folder, times):
             store.commit()
             with (folder / "labels.csv").open("a", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows(
-                    (_moved(path, number), label, f"{patient}-{number}", *rest)
+                    (
+                        _moved(path, number),
+                        label,
+                        patient if patient in returning else f"{patient}-{number}",
+                        *rest,
+                    )
                     for path, label, patient, *rest in table
                 )
         store.execute("PRAGMA journal_mode = WAL")

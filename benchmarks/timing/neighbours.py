@@ -133,6 +133,13 @@ def _time_answers(archive, files, flat_milliseconds, report):
     for name, where in FILTERS.items():
         milliseconds, found = _timed(lambda file, where=where: archive.search(file, where=where), files[:100])
         report.line(f"the whole answer, {name}", milliseconds, "ms")
+        if not where:  # without one, an answer is much less work
+            report.line(
+                "  with a differential",
+                100 * mean(bool(each.differential) for each in found),
+                "%",
+                at_least=50,
+            )
         if flat_milliseconds and not where:
             report.line("  speed against faiss-flat", flat_milliseconds / milliseconds, "x", at_least=25)
         exact = [archive.search(file, where=where, exact=True) for file in files[:EXACT_ANSWERS]]
