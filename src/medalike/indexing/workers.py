@@ -40,8 +40,13 @@ ENVIRONMENT = {
     ),
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONFAULTHANDLER": "",
+    "MALLOC_MMAP_THRESHOLD_": str(2**24),
+    "MALLOC_TRIM_THRESHOLD_": str(2**25),
 }
-"""The environment of a worker: one thread for each library, no telemetry, and no crash dumps."""
+"""The environment of a worker: one thread for each library, no telemetry, and no crash dumps.
+
+glibc would otherwise give each picture's memory back to the system, and have it zeroed again for the next.
+"""
 
 
 def default_worker_count(limit: int = MAX_WORKERS_BY_DEFAULT) -> int:

@@ -1,7 +1,9 @@
 """Reads and embeds a query's file or folder. It needs no archive, so any thread can do it."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -35,6 +37,8 @@ from medalike.search import Region
 from medalike.search.bags import MAX_SLICES
 from medalike.store.read.linkage import Identifiers
 
+_MAX_ENCODING_THREADS = 4
+
 
 @dataclass(frozen=True)
 class QueryImage:
@@ -60,7 +64,8 @@ class QueryImage:
 class _EmbeddedSlice(NamedTuple):
     """What is kept of a slice, so that a series' pixels are never all in memory."""
 
-    embedding: Embeddings | None
+    embedding: Future[Embeddings] | None
+    """Other threads compute it, while the next slices are decoded."""
     preview: Picture | None
     template: Template
     header: Header
@@ -68,6 +73,14 @@ class _EmbeddedSlice(NamedTuple):
     perceptual_hash: PerceptualHash | None
     is_plain: bool
     is_hounsfield: bool
+
+    @classmethod
+    def of(
+        cls, frame: Frame, header: Header, embedding: Future[Embeddings] | None, preview: Picture | None
+    ) -> "_EmbeddedSlice":
+        template = Template.of_picture(frame.canonical(), is_generic=frame.is_plain or header.is_screen)
+        traits = frame.pixel_hash, frame.perceptual_hash, frame.is_plain, frame.is_hounsfield
+        return cls(embedding, preview, template, header, *traits)
 
 
 def read_query(
@@ -138,41 +151,29 @@ def _read(
         numbers_in[each.path].append(number)
 
     embedded: dict[int, _EmbeddedSlice] = {}
-    digests, region, failure = [], None, None
-    # Every file is hashed, since those that are not embedded are the patient's too.
-    for path in dict.fromkeys(each.path for each in stack.numbered.values()):
-        box = request.region if single and single.path == path else None
-        try:
-            with open_file(Path(path)) as file:
-                digests.append(file.digest())
-                decode = lru_cache(1)(file.frame)
-                if single and box:
-                    region = Region(picture(decode(single.frame), request.viewing_window), box)
-                    check_box(box, region.picture.shape[1], region.picture.shape[0])
-                for number in numbers_in[path]:
-                    frame = decode(wanted[number].frame)
-                    embedding = _embedding(frame, request.viewing_window, descriptor)
-                    preview = (
-                        shrink(picture(frame, request.viewing_window), PREVIEW_SIDE)
-                        if with_previews
-                        else None
-                    )
-                    is_generic = frame.is_plain or file.header.is_screen
-                    template = Template.of_picture(frame.canonical(), is_generic=is_generic)
-                    embedded[number] = _EmbeddedSlice(
-                        embedding,
-                        preview,
-                        template,
-                        file.header,
-                        frame.pixel_hash,
-                        frame.perceptual_hash,
-                        frame.is_plain,
-                        frame.is_hounsfield,
-                    )
-        except ImageError as error:
-            if box and not region:
-                raise
-            failure = error
+    digests, region, failure, window = [], None, None, request.viewing_window
+    # No stored vector is that of another window, so the encoder is left to refuse one.
+    is_embedded = descriptor.embeds_pictures or window
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_ENCODING_THREADS)) as threads:
+        # Every file is hashed, since those that are not embedded are the patient's too.
+        for path in dict.fromkeys(each.path for each in stack.numbered.values()):
+            box = request.region if single and single.path == path else None
+            try:
+                with open_file(Path(path)) as file:
+                    digests.append(file.digest())
+                    decode = lru_cache(1)(file.frame)
+                    if single and box:
+                        region = Region(picture(decode(single.frame), window), box)
+                        check_box(box, region.picture.shape[1], region.picture.shape[0])
+                    for number in numbers_in[path]:
+                        shown = picture(frame := decode(wanted[number].frame), window)
+                        embedding = threads.submit(descriptor.embed, shown) if is_embedded else None
+                        preview = shrink(shown, PREVIEW_SIDE) if with_previews else None
+                        embedded[number] = _EmbeddedSlice.of(frame, file.header, embedding, preview)
+            except ImageError as error:
+                if box and not region:
+                    raise
+                failure = error
     if failure and not embedded:
         raise failure
 
@@ -184,7 +185,7 @@ def _read(
         messages.append(f"Slices that could not be read, and were left out: {damaged:,}.")
     messages += window_warnings(request.window, is_hounsfield=first.is_hounsfield)
     pixels = [(each.pixel_hash, each.perceptual_hash, each.template.is_generic) for each in kept.values()]
-    embeddings = [each.embedding for each in kept.values() if each.embedding]
+    embeddings = [each.embedding.result() for each in kept.values() if each.embedding]
     return QueryImage(
         slices={number: wanted[number] for number in kept},
         embeddings=Embeddings.joined(embeddings) if embeddings else None,
@@ -197,11 +198,6 @@ def _read(
         series=stack.number,
         summary=stack.series[stack.number - 1] if stack.number else "",
     )
-
-
-def _embedding(frame: Frame, window: Window | None, descriptor: Descriptor) -> Embeddings | None:
-    # No stored vector is that of another window, so the encoder is left to refuse one.
-    return descriptor.embed(picture(frame, window)) if descriptor.embeds_pictures or window else None
 
 
 def _only_slice(stack: Stack) -> Slice:
