@@ -1,9 +1,10 @@
-"""Holds BLAS to one thread while medalike works, in a program that has set no such limit itself.
+"""How many threads medalike runs, and a limit of one for BLAS meanwhile.
 
 A search or a fit makes many small products, and runs its own threads. BLAS threads would spin between the
 products, and take the cores from those. On a busy machine that costs minutes.
 """
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,11 @@ _lock = threading.Lock()
 _limits = ExitStack()
 _limited: set[object] = set()
 _users = 0
+
+
+def thread_count(limit: int = 4) -> int:
+    """Return one for each core. Beyond `limit`, threads would only wait for the interpreter's lock."""
+    return min(os.cpu_count() or 1, limit)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from PIL import Image
 
 from medalike import Archive, TableOptions
 from medalike.errors import QueryError
+from medalike.kinds import finding
 
 LOOKS = dict(
     zip(["knees", "lungs", "eyes"], np.random.default_rng(0).integers(70, 185, (3, 10, 10)), strict=True)
@@ -92,6 +93,24 @@ def test_names_last_as_the_archive_grows(mixed, tmp_path, monkeypatch, is_large)
             write(tmp_path / "new" / ("eyes" if look == "eyes" else "") / f"{look}{n}.png", look, n)
     mixed.index(tmp_path / "new", workers=1)
     assert counts(mixed) == {"knees": 26, "chest film": 26, "eyes": 6}
+
+
+def test_a_large_archive_is_sorted_again_for_many_labels_but_not_for_reports(mixed, tmp_path, monkeypatch):
+    monkeypatch.setattr("medalike.models.kinds.MIN_IMAGES", 0)
+    paths, sortings, find = [each.case.path for each in mixed.cohort().entries], [], finding.find_kinds
+    monkeypatch.setattr(
+        "medalike.models.kinds.find_kinds", lambda *a, **k: sortings.append(1) or find(*a, **k)
+    )
+
+    def is_sorted_after(column, count):
+        sortings.clear()
+        rows = ((path, f"text {count}") for path in paths[:count])
+        mixed.label(write_table(tmp_path / f"{column}{count}.csv", ("path", column), *rows))
+        return bool(sortings)
+
+    assert not is_sorted_after("notes", 40)
+    assert not is_sorted_after("label", 2)
+    assert is_sorted_after("label", 3)
 
 
 def test_a_correction_is_for_one_case_and_refits(mixed, built):

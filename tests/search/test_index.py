@@ -176,6 +176,7 @@ def test_a_region_is_sought_in_the_nearest_rows_that_the_index_gives(retriever, 
 
 def test_many_marks_need_no_row_of_similarities_each(retriever, monkeypatch):
     monkeypatch.setattr(comparison, "_ROWS_AT_ONCE", 256)
+    monkeypatch.setattr(comparison, "_MIN_ROWS_FOR_THREADS", 0)
     marks = ROWS[:8000:40]
     tracemalloc.start()
     try:

@@ -10,7 +10,6 @@ What is compared is the texture of thumbnails, as `imaging.matching` defines it.
 """
 
 import io
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,6 +27,7 @@ from medalike.imaging.matching import correlations, standardise, texture
 from medalike.records import OnProgress, Progress, ignore_progress
 from medalike.store import Database
 from medalike.store.read import lookup, previews
+from medalike.threads import thread_count
 
 _SIDE, _COARSE_SIDE = 64, 26
 _FINE_CONTRAST = 12
@@ -38,7 +38,7 @@ _MIN_LOOK_ALIKE_TEXTURE, _MIN_COPY_TEXTURE = 0.25, 0.05
 """The share of a picture that must have texture. Without it, the tops of any two heads would look alike."""
 _FREQUENCIES = 16
 _CANDIDATES = 4
-_MAX_THREADS, _PREVIEWS_PER_TASK = 4, 32
+_PREVIEWS_PER_TASK = 32
 
 
 class Pairs(NamedTuple):
@@ -67,7 +67,7 @@ def stored_thumbnails(database: Database, images: Ints, on_progress: OnProgress)
             with suppress(*previews.DAMAGE):
                 thumbnails[row] = thumbnail(jpeg) if jpeg else 0
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+    with ThreadPoolExecutor(thread_count()) as threads:
         for rows in in_chunks(np.arange(len(images))):
             parts = list(in_chunks(rows, _PREVIEWS_PER_TASK))
             read = (

@@ -22,7 +22,7 @@ from medalike.store.spaces import all_spaces, embedded_images, lazy_vectors
 
 _CHANGED_SHARE = 0.1
 """In a large archive, images keep their kinds until this share has come or changed."""
-_EVIDENCE = KIND, "label", "modality", "body_part"
+_EVIDENCE = [KIND, "modality", "body_part"]
 
 
 class KindEvidence(NamedTuple):
@@ -40,8 +40,11 @@ def update_kinds(database: Database) -> None:
         if state.revision == database.revision:
             return
         images, embeddings, by_pixels = _images_to_sort(database)
-        is_changed = _changed_since(database, state.revision, images)
-        changed = state.changed + int(is_changed.sum())
+        # Labels bear on which clusters merge, and not on where one image goes.
+        is_changed = _changed_since(database, state.revision, images, _EVIDENCE)
+        changed = state.changed + int(
+            _changed_since(database, state.revision, images, [*_EVIDENCE, "label"]).sum()
+        )
         if len(images) < MIN_IMAGES or changed > _CHANGED_SHARE * len(images):
             is_changed, changed = np.ones(len(images), bool), 0
         if is_changed.any():
@@ -111,8 +114,8 @@ def _images_to_sort(database: Database) -> tuple[Ints, Embeddings, bool]:
     return every_image, Embeddings(np.empty((len(every_image), 0))), False
 
 
-def _changed_since(database: Database, revision: str, images: Ints) -> Mask:
-    if (spans := database.changes_since(revision, _EVIDENCE)) is None:
+def _changed_since(database: Database, revision: str, images: Ints, fields: list[str]) -> Mask:
+    if (spans := database.changes_since(revision, fields)) is None:
         return np.ones(len(images), bool)
     firsts, lasts = np.array(spans, np.int32).reshape(-1, 2).T
     is_changed = np.zeros(len(images), bool)

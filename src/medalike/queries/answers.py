@@ -1,6 +1,5 @@
 """Answers queries from an archive, in the user's terms: ids, paths and labels."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,8 +33,8 @@ from medalike.search.diagnosis.model import LISTED_DIAGNOSES
 from medalike.search.studies import Pair
 from medalike.store import Database
 from medalike.store.read import linkage, lookup
+from medalike.threads import thread_count
 
-_MAX_READERS = 4
 _READ_AHEAD = 16
 _LAGS = (
     "Labels have just changed. The hits show them, but the differential and the order of the hits are from "
@@ -73,7 +72,7 @@ def answer_all(
     if len(names) == 1:
         yield answerer.outcome(names[0], None if files[0] is None else partial(read, files[0]))
         return
-    readers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_READERS))
+    readers = ThreadPoolExecutor(thread_count())
     reading: deque[tuple[str | None, _Reading | None]] = deque()
     try:
         for name, file in zip(names, files, strict=True):

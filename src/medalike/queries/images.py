@@ -1,6 +1,5 @@
 """Reads and embeds a query's file or folder. It needs no archive, so any thread can do it."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -36,8 +35,7 @@ from medalike.records import Box
 from medalike.search import Region
 from medalike.search.bags import MAX_SLICES
 from medalike.store.read.linkage import Identifiers
-
-_MAX_ENCODING_THREADS = 4
+from medalike.threads import thread_count
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,7 @@ def _read(
     digests, region, failure, window = [], None, None, request.viewing_window
     # No stored vector is that of another window, so the encoder is left to refuse one.
     is_embedded = descriptor.embeds_pictures or window
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_ENCODING_THREADS)) as threads:
+    with ThreadPoolExecutor(thread_count()) as threads:
         # Every file is hashed, since those that are not embedded are the patient's too.
         for path in dict.fromkeys(each.path for each in stack.numbered.values()):
             box = request.region if single and single.path == path else None

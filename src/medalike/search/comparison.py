@@ -4,7 +4,7 @@ A series is scored by late interaction (MaxSim; Khattab and Zaharia, "ColBERT", 
 slice takes its best match in a stored series, and the series gets the mean of those.
 """
 
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,29 +14,38 @@ from medalike.methods import Ranker
 from medalike.search.gallery import Gallery, Subset
 from medalike.search.query import Scope
 from medalike.search.ranking import best_of_each_group
+from medalike.threads import thread_count
 
 SLICE_TIE_BREAK = 1e-3
 """Slices of one series differ in score by about this much, so that the best of them stands for it."""
 _SAMPLED_SLICES = 7
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 2048  # they stay in the processor's cache between the product and the norms
+_MIN_ROWS_FOR_THREADS = 20_000
 
 
-def similarities(ranker: Ranker, queries: Floats, stored: Floats, columns: Ints | None = None) -> Floats:
-    """Return a matrix of queries x stored rows. With `columns`, only those features are compared."""
-    found = np.empty((len(queries), len(stored)), np.float32)
-    for rows, chunk in similarity_chunks(ranker, queries, stored, columns):
-        found[:, rows] = chunk
-    return found
+def similarities(
+    ranker: Ranker,
+    queries: Floats,
+    stored: Floats,
+    columns: Ints | None = None,
+    weights: Floats | None = None,
+) -> Floats:
+    """Return a matrix of queries x stored rows. With `columns`, only those features are compared.
 
-
-def similarity_chunks(
-    ranker: Ranker, queries: Floats, stored: Floats, columns: Ints | None
-) -> Iterator[tuple[slice, Floats]]:
-    """Yield what `similarities` returns, a few thousand stored rows at a time."""
+    With `weights`, it has one row: the weighted sum of the queries' rows, which could take gigabytes.
+    """
     selected = slice(None) if columns is None else columns
-    for start in range(0, len(stored), _ROWS_AT_ONCE):
+    found = np.empty((len(queries) if weights is None else 1, len(stored)), np.float32)
+
+    def compare(start: int) -> None:
         rows = slice(start, start + _ROWS_AT_ONCE)
-        yield rows, ranker.similarities(queries[:, selected], stored[rows][:, selected])
+        chunk = ranker.similarities(queries[:, selected], stored[rows][:, selected])
+        found[:, rows] = chunk if weights is None else weights @ chunk
+
+    with ThreadPoolExecutor(thread_count()) as threads:
+        each = threads.map if len(stored) >= _MIN_ROWS_FOR_THREADS else map
+        list(each(compare, range(0, len(stored), _ROWS_AT_ONCE)))
+    return found
 
 
 class Comparison:

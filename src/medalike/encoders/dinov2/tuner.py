@@ -1,6 +1,5 @@
 """DINOv2 as a `Tuner`: its upper layers are fine-tuned with a linear head, and run on ONNX Runtime."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from medalike.encoders.preprocessing import content_box, resize_square
 from medalike.encoders.runtime import open_session
 from medalike.encoders.tuning import Classify, Training, TrainingSet, Tuner
 from medalike.errors import MethodError
+from medalike.threads import thread_count
 
 TUNED_DEPTHS = (0.25, DEPTHS[-1])
 """The layers between these shares of the depth are tuned. Those below are shared by all tuned networks."""
@@ -67,7 +67,7 @@ class Dinov2Tuner(Tuner):
             )
 
         def classify_all(pictures: Sequence[Picture]) -> Floats:
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+            with ThreadPoolExecutor(thread_count(_MAX_THREADS)) as threads:
                 return np.array([*threads.map(classify, pictures)])
 
         return classify_all

@@ -5,7 +5,6 @@ fold, which answers for that fold's patients. Each is calibrated on scores from 
 more fold, so nothing about it depends on the labels of the patients that it answers for.
 """
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -19,6 +18,7 @@ from medalike.search.diagnosis.calibration import Calibration, HeldOut, calibrat
 from medalike.search.diagnosis.evidence import Combination, Evidence, Scan, Sources
 from medalike.search.gallery import Findings, Gallery
 from medalike.search.ranking import best
+from medalike.threads import thread_count
 
 FOLDS = 5
 MIN_PATIENTS = 4
@@ -29,7 +29,6 @@ _MAX_TRAINING_ROWS = 100_000
 _MAX_INNER_TRAINING_ROWS = 15_000
 _MIN_TRAINING_ROWS = 4000
 _MAX_SELECTION_ROWS = 5000
-_MAX_THREADS = 4
 _MAX_SCORE_GAP = 30
 """Between two scores of one image. Some log-likelihoods run to millions, and would swamp the calibration."""
 
@@ -189,7 +188,7 @@ def fit_classifiers(
     folds = [1 << fold for fold in range(FOLDS)]
     wanted = [0, *folds, *(map(sum, combinations(folds, 2)) if method.classifier else ())]
     in_threads = method.classifier and method.classifier.fits_in_threads and not method.selector
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+    with ThreadPoolExecutor(thread_count()) as threads:
         fitted = zip(wanted, (threads.map if in_threads else map)(fit_without, wanted), strict=True)
         states = {left_out: state for left_out, state in fitted if state}
 

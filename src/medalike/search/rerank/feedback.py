@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from medalike.arrays import Mask
-from medalike.search.comparison import similarities, similarity_chunks
+from medalike.search.comparison import similarities
 from medalike.search.query import Query, Scope
 from medalike.search.rerank.base import Candidates, Reranker
 
@@ -37,6 +37,5 @@ class RelevanceFeedback(Reranker):
         targets = np.where(np.arange(len(marked)) < len(scope.liked), 1.0, _UNLIKED_TARGET)
         kernel = similarities(ranker, marked, marked, columns) + _RIDGE * np.eye(len(marked))
         weights = np.linalg.solve(kernel, targets - scores[scope.marked]).astype(np.float32)
-        # In chunks, since a row of similarities for each mark could take gigabytes.
-        gains = [weights @ chunk for _, chunk in similarity_chunks(ranker, marked, self.features, columns)]
-        return replace(candidates, scores=np.asarray(scores + np.concatenate(gains), np.float32))
+        [gains] = similarities(ranker, marked, self.features, columns, weights)
+        return replace(candidates, scores=np.asarray(scores + gains, np.float32))
