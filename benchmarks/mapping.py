@@ -1,23 +1,20 @@
-"""How well the map keeps neighbours, and how long it takes in a large archive.
+"""How well the map keeps neighbours, and how quickly the page draws a large one.
 
     uv run python benchmarks/mapping.py --work DIR neighbours
-    uv run python benchmarks/mapping.py --work DIR speed [--images 100000]
     uv run python benchmarks/mapping.py --work DIR page [--images 100000]
 
 `neighbours` maps one archive of the ten sets. It scores the landmarks and the images that were placed among
-them apart, and then again with so few landmarks as a large archive has for each image. `speed` fills an
-archive from those images (see large_archive.py), and gives CPU seconds on one thread. `page` gives those of
-Chromium's main thread for that archive, and for its points repeated ten times.
+them apart, and then again with so few landmarks as a large archive has for each image. `page` fills an
+archive from those images (see large_archive.py), and gives the CPU time of Chromium's main thread for it, and
+for its points repeated ten times.
 """
 
 import argparse
 import csv
 import json
-import resource
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -125,25 +122,6 @@ def large(options):
     return folder
 
 
-def speed(options):
-    folder = large(options)
-    for name, arguments in [
-        ("lay out", ["--anew"]),
-        ("open", []),
-        ("draw", ["-o", options.work / "map.png"]),
-    ]:
-        command = [sys.executable, "-m", "medalike", "map", "-a", folder, *arguments]
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run(command, check=True, capture_output=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        print(f"medalike map, to {name}: {seconds:.1f} s")
-    with Archive.open(folder) as archive:
-        start = time.process_time()
-        size = len(packed(archive.map()))
-        print(f"The page's request: {time.process_time() - start:.2f} s, {size / 1e6:.1f} MB")
-
-
 def page(options):
     with Archive.open(folder := large(options)) as archive:
         found = archive.map()
@@ -203,7 +181,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--images", type=int, default=100_000)
-    parts = {part.__name__: part for part in (neighbours, speed, page)}
+    parts = {part.__name__: part for part in (neighbours, page)}
     parser.add_argument("part", choices=parts)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)

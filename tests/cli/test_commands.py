@@ -37,6 +37,15 @@ def test_status_finds_the_archive_in_the_environment(medalike, clinic, monkeypat
     assert "readme.txt: This is not a DICOM" in medalike("status", "--skipped").out
 
 
+def test_status_shortens_a_long_list_of_sources_but_shows_those_out_of_reach(medalike, tmp_path):
+    files = [write_png(tmp_path / f"{number:02}.png", number) for number in range(15)]
+    medalike("index", *files, "--method", TINY)
+    files[-1].unlink()
+    lines = [line for line in medalike("status").out.splitlines() if "ource" in line.partition(":")[0]]
+    assert (len(lines), lines[0]) == (13, f"Source: {files[-1]} (out of reach)")
+    assert lines[-1].startswith("More sources: 3, with 0 out of reach")
+
+
 @pytest.mark.parametrize("arguments", [["search"], ["search", "q", "-k", "0"], ["index", "--nope"], ["nope"]])
 def test_bad_usage_exits_with_2(medalike, arguments):
     result = medalike(*arguments)

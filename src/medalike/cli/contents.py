@@ -189,9 +189,20 @@ def _status_lines(state: "Status") -> list[tuple[str, str]]:
         ("Encoder", state.encoder or ""),
         ("Adapted", _LOST_ADAPTATION if state.adaptation_lost else (state.adapted or "")[:10]),
         ("Size", f"{state.size_bytes / 1e6:,.1f} MB"),
-        *(("Source", root + ("" if there else " (out of reach)")) for root, there in state.sources.items()),
+        *_source_lines(state.sources),
         *(("PACS", name + (f" (INCOMPLETE: {why})" if why else "")) for name, why in state.pacs.items()),
     ]
+
+
+def _source_lines(sources: dict[str, bool]) -> list[tuple[str, str]]:
+    """Each file that was indexed by its name is a source, so there may be thousands."""
+    roots = sorted(sources, key=sources.__getitem__)
+    shown, rest = roots[:_MAX_COUNTS_SHOWN], roots[_MAX_COUNTS_SHOWN:]
+    lines = [("Source", root + ("" if sources[root] else " (out of reach)")) for root in shown]
+    if rest:
+        lost = sum(not sources[root] for root in rest)
+        lines.append(("More sources", f"{len(rest):,}, with {lost:,} out of reach; --json lists them all"))
+    return lines
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -26,6 +26,12 @@ _KEPT_TEMPLATES = 128
 
 def likely_copies(database: Database, files: set[int]) -> list[int]:
     """Returns the images outside these files and their series that are likely copies of an image in them."""
+    return list(_likely_copies(database, database.linkage_revision, frozenset(files)))
+
+
+@lru_cache(1)
+def _likely_copies(database: Database, _revision: str, files: frozenset[int]) -> list[int]:
+    """It reads every vector, and an erasure usually follows its dry run, so the last result is kept."""
     spaces = [(space, embedded_images(database, space)) for space in all_spaces(database)]
     if not (files and spaces):
         return []
