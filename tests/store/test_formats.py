@@ -58,6 +58,17 @@ def test_the_first_write_upgrades_it_under_a_reader(released, tmp_path, archive)
         assert ask(released, sql) == ask(tmp_path / "archive", sql)
 
 
+def test_a_reader_sees_the_tables_that_an_upgrade_adds(released):
+    with Archive.open(released) as reader, Archive.open(released) as writer:
+        assert reader.changes() == []
+        assert_answers_as_it_did(reader)
+        writer.set_kind(FIRST, "head MR", method=TINY)
+        writer.rename_kind("head MR", "brain", method=TINY)
+        assert reader.case(FIRST).kind == "brain"
+        assert reader.changes() == writer.changes() != []
+        assert reader.kinds() == writer.kinds()
+
+
 def test_an_upgrade_that_fails_changes_nothing(released):
     ask(released, "CREATE INDEX locations_skipped ON locations (size)")
     with Archive.open(released) as archive:

@@ -261,6 +261,12 @@ class Database:
                 return
             connection.execute(begin)
             with connection:
+                if self._local.has_stand_ins and _format(connection) >= FORMAT:
+                    # Statements that were prepared before the upgrade would go on reading the stand-ins.
+                    connection.execute("COMMIT")
+                    connection.execute("DETACH stand_in")
+                    self._local.has_stand_ins = False
+                    connection.execute(begin)
                 yield
 
     def _connect(self) -> sqlite3.Connection:
@@ -277,7 +283,8 @@ class Database:
             self._check_format(connection)
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
-            if connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+            self._local.has_stand_ins = _format(connection) < FORMAT
+            if self._local.has_stand_ins:
                 connection.executescript(_stand_ins())
             connection.executescript(_views())
             self._local.connection = connection
@@ -286,7 +293,7 @@ class Database:
     def _check_format(self, connection: sqlite3.Connection) -> None:
         if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise ArchiveError(f"{self._file} is not a medalike archive; give another folder with -a.")
-        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+        if (found := _format(connection)) > FORMAT:
             raise ArchiveError(
                 f"This archive has format {found}, and this medalike reads up to {FORMAT}; upgrade medalike."
             )
@@ -351,9 +358,13 @@ def _stand_ins() -> str:
     return f"ATTACH ':memory:' AS stand_in; {creations}"
 
 
+def _format(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
 def _upgrade(connection: sqlite3.Connection) -> None:
     """Applies the migrations that the file lacks, each in one transaction."""
-    for number in range(connection.execute("PRAGMA user_version").fetchone()[0] + 1, FORMAT + 1):
+    for number in range(_format(connection) + 1, FORMAT + 1):
         script = (_SQL / "formats" / f"{number}.sql").read_text("utf-8")
         with connection:
             connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};")
