@@ -1,3 +1,5 @@
+import zlib
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +11,10 @@ from dicom_files import ct_phantom, phantom, write_ct, write_dicom
 from PIL import Image
 
 from medalike import Archive, MedalikeError
+from medalike.encoders import Descriptor
 from medalike.imaging import Window, open_image, slice_order
+from medalike.queries import images
+from medalike.queries.request import Request
 
 SLICES = 20
 
@@ -56,6 +61,25 @@ def folders(answer):
 
 def pairs(hit):
     return {match.query_slice: match.slice for match in hit.matches}
+
+
+def test_a_slow_descriptor_gets_one_slice_at_a_time_and_few_wait_for_it(tmp_path, monkeypatch):
+    decoded, running, waiting, draw = [], [], [], images.picture
+    monkeypatch.setattr(images, "picture", lambda *given: decoded.append(1) or draw(*given))
+
+    @dataclass(frozen=True)
+    class Slow(Descriptor):
+        def describe(self, picture):
+            running.append(1)
+            zlib.compress(np.random.default_rng(0).bytes(500_000))  # other threads run meanwhile
+            waiting.append(len(decoded) - len(waiting))
+            together = len(running)
+            running.pop()
+            return np.array([together])
+
+    read = images.read_query_image(str(write_series(tmp_path, volume(0), "1.2.3.1", "P")), Request(), Slow())
+    assert read.embeddings.vectors.ravel().tolist() == [1] * SLICES
+    assert max(waiting) <= SLICES // 2
 
 
 def test_a_cd_lists_its_series_without_the_scout_if_one_must_be_chosen(search, cd):

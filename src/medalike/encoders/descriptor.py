@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -24,6 +26,7 @@ Precision = Literal["int8", "float32"]
 
 _MAX_GPU_ERROR = 0.01
 """How far a GPU's vector may lie from the CPU's, as a share of its length."""
+_one_at_a_time = RLock()
 
 
 class Rows(Protocol):
@@ -156,6 +159,9 @@ class Descriptor(ABC):
     runs_in_workers: ClassVar[bool] = True
     """If not, `index` calls `embed_many` in its own process, and the workers only decode."""
 
+    is_thread_safe: ClassVar[bool] = False
+    """Whether several threads may call `describe` at once, as for the slices of a query."""
+
     def __repr__(self) -> str:
         return f"{type(self).__qualname__}({vars(self)})"
 
@@ -208,11 +214,15 @@ class Descriptor(ABC):
             A flat vector of finite numbers, of the same length for every picture.
         """
 
+    def _describe_in_turn(self, picture: Picture) -> Floats:
+        with nullcontext() if self.is_thread_safe else _one_at_a_time:
+            return self.describe(picture)
+
     def vector(self, picture: Picture) -> Floats:
         """Returns the result of `describe` in the stored precision, or raises `MethodError` if it is bad."""
         try:
             with np.errstate(over="ignore"):
-                vector = np.asarray(self.describe(picture), self.precision)
+                vector = np.asarray(self._describe_in_turn(picture), self.precision)
         except MedalikeError:
             raise
         except Exception as error:
@@ -303,7 +313,7 @@ class Descriptor(ABC):
         Returns:
             One panel for each step. By default there is one, which plots the vector.
         """
-        vector = self.describe(picture)
+        vector = self._describe_in_turn(picture)
         return [Stage(f"Vector ({len(vector)} values)", lambda axes: axes.plot(vector, linewidth=0.6))]
 
     def chosen_stages(self, picture: Picture, columns: Ints) -> list[Stage]:

@@ -8,7 +8,6 @@ Those vectors are reduced to a few numbers by random projection, and the numbers
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +20,6 @@ from medalike.errors import MethodError
 _TOLERANCE = 1e-3
 """How far a function's vectors may differ from one run to the next, as a share of their length."""
 _PROJECTIONS = 4
-_one_at_a_time = Lock()
 
 
 @dataclass(frozen=True)
@@ -66,8 +64,7 @@ class Function(Descriptor):
         return self
 
     def describe(self, picture: Picture) -> Floats:
-        with _one_at_a_time:
-            result = self.function(picture.copy())
+        result = self.function(picture.copy())
         # A network's result is usually a batch of one, and may be a PyTorch tensor.
         vector = np.asarray(result.tolist() if hasattr(result, "tolist") else result)
         return np.atleast_1d(vector.squeeze())

@@ -37,6 +37,7 @@ class OnnxModel(Descriptor):
 
     precision = "float16"
     runs_on_gpu = True
+    is_thread_safe = True
 
     @classmethod
     def open(cls, path: Path) -> Self:

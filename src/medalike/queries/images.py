@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -36,6 +36,9 @@ from medalike.search import Region
 from medalike.search.bags import MAX_SLICES
 from medalike.store.read.linkage import Identifiers
 from medalike.threads import thread_count
+
+_SLICES_AHEAD = 6
+"""So many pictures at most wait for a slow encoder, in memory and after Ctrl-C."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,8 @@ def _read(
                         region = Region(picture(decode(single.frame), window), box)
                         check_box(box, region.picture.shape[1], region.picture.shape[0])
                     for number in numbers_in[path]:
+                        sent = [each.embedding for each in embedded.values() if each.embedding]
+                        wait(sent[:-_SLICES_AHEAD])
                         shown = picture(frame := decode(wanted[number].frame), window)
                         embedding = threads.submit(descriptor.embed, shown) if is_embedded else None
                         preview = shrink(shown, PREVIEW_SIDE) if with_previews else None

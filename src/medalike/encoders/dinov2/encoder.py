@@ -42,6 +42,7 @@ class Dinov2(Descriptor):
     precision = "float16"  # five pools of CHANNELS values take 3,840 bytes
     patch_grid = PatchGrid(side=12, channels=CHANNELS * len(DEPTHS))
     runs_on_gpu = True
+    is_thread_safe = True
     compute_precisions = ("int8", "float32")
 
     def with_precision(self, precision: Precision) -> Self:

@@ -46,6 +46,8 @@ class SineTransform(Descriptor):
     along: Along = "rows"
     """Whether only the rows are transformed, or both the rows and the columns."""
 
+    is_thread_safe = True
+
     def describe(self, picture: Picture) -> Floats:
         return self._spectrum(picture).ravel().astype(np.float32)
 

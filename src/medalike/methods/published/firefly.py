@@ -60,6 +60,8 @@ class SplineWavelets(Descriptor):
     wavelet: Wavelet = "bior2.2"
     features: Features = "energies"
 
+    is_thread_safe = True
+
     def describe(self, picture: Picture) -> Floats:
         return np.concatenate(
             [grid.ravel() for grid in self._feature_grids(self.bands(picture))], dtype=np.float32

@@ -64,6 +64,8 @@ class Gamma(Descriptor):
     densities: Literal["mixture", "components"] = "mixture"
     """Whether the vector holds each mixture's density, or its components' one by one."""
 
+    is_thread_safe = True
+
     def __post_init__(self) -> None:
         if not 1 <= self.components <= MAX_COMPONENTS:
             raise MethodError(f"gamma cannot fit {self.components} components: choose 1 to {MAX_COMPONENTS}.")

@@ -77,6 +77,8 @@ class BlockDCT(Descriptor):
     size: bool = True
     """Whether the picture's size is a feature. It can give away which source an image came from."""
 
+    is_thread_safe = True
+
     @property
     def group_sizes(self) -> tuple[int, ...]:
         """The numbers of texture, colour and size features."""

@@ -53,6 +53,8 @@ class Zones(Descriptor):
     measure: Literal["enhanced", "original"] = "original"
     """The picture whose features are taken: the one that was clustered, or the plain grey one."""
 
+    is_thread_safe = True
+
     def __post_init__(self) -> None:
         if not 2 <= self.k <= MAX_CLUSTERS:
             raise MethodError(f"mcs-ipb cannot make {self.k} clusters: set k from 2 to {MAX_CLUSTERS}.")
