@@ -23,13 +23,17 @@ def _section(name, command):
 def _usage(parameter):
     if parameter.param_type_name == "argument":
         return parameter.metavar or parameter.name.upper()
-    value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
-    return (", ".join(sorted(parameter.opts, key=len)) + value).replace("|", "/")
+    choices = "/".join(getattr(parameter.type, "choices", ()))
+    value = "" if parameter.is_flag else f" {parameter.metavar or choices or parameter.name.upper()}"
+    return (", ".join([*sorted(parameter.opts, key=len), *parameter.secondary_opts]) + value).replace(
+        "|", "/"
+    )
 
 
 def _meaning(parameter):
     has_default = parameter.default not in (None, False, ()) and not parameter.required
-    return (parameter.help or "") + (f" Default: `{parameter.default}`." if has_default else "")
+    default = parameter.opts[0] if parameter.default is True else parameter.default
+    return (parameter.help or "").replace("|", r"\|") + (f" Default: `{default}`." if has_default else "")
 
 
 if __name__ == "__main__":
