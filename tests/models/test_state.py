@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from medalike.arrays import Arrays, Floats
+from medalike.errors import MethodError
 from medalike.models.state import from_arrays, to_arrays
 
 
@@ -40,3 +41,20 @@ def test_state_comes_back_from_a_file_without_pickle(by_fold, keys):
 def test_a_missing_value_is_noticed():
     with pytest.raises(KeyError):
         from_arrays(Outer, to_arrays(Inner([], 1.0)))
+
+
+def test_arrays_of_any_plain_type_and_shape_come_back():
+    saved = {
+        "records": np.ones(3, [("mean", "f4", (2,)), ("pair", [("name", "U3"), ("count", ">i2")])]),
+        "empty": np.empty((0, 3), np.float32),
+        "scalar": np.array(2.5),
+        "transposed": np.arange(6).reshape(2, 3).T,
+    }
+    loaded = from_arrays(dict[str, np.ndarray], to_arrays(saved))
+    for name, array in saved.items():
+        np.testing.assert_array_equal(loaded[name], array, strict=True)
+
+
+def test_python_objects_are_refused():
+    with pytest.raises(MethodError, match="Python objects"):
+        to_arrays({"model": np.array([object()])})

@@ -12,8 +12,10 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hin
 from urllib.parse import quote, unquote
 
 import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from medalike.arrays import Arrays, packed, unpacked
+from medalike.errors import MethodError
 
 State = TypeVar("State")
 _ALIGNMENT = 16
@@ -24,7 +26,11 @@ def to_arrays(state: object) -> Arrays:
     """Return the bytes of all values, and their layout. A fit has thousands, which are slow to read apart."""
     layout, parts, offset = [], [], 0
     for path, array in _by_path(state, "").items():
-        layout.append((path, array.dtype.str, array.shape, offset, offset + array.nbytes))
+        if array.dtype.hasobject:
+            raise MethodError(
+                "A stage's fit returned Python objects; make it return arrays of numbers or text."
+            )
+        layout.append((path, dtype_to_descr(array.dtype), array.shape, offset, offset + array.nbytes))
         parts += [array.tobytes(), bytes(padding := -array.nbytes % _ALIGNMENT)]
         offset += array.nbytes + padding
     text, content = json.dumps(layout).encode(), b"".join(parts)
@@ -48,7 +54,7 @@ def _by_path(state: object, path: str) -> Arrays:
 def from_arrays(kind: type[State], arrays: Arrays) -> State:
     """Reverse `to_arrays`. Raises KeyError if a value is missing."""
     values = {
-        path: arrays["bytes"][start:stop].view(dtype).reshape(shape)
+        path: arrays["bytes"][start:stop].view(descr_to_dtype(dtype)).reshape(shape)
         for path, dtype, shape, start, stop in json.loads(arrays["layout"].tobytes())
     }
     return cast(State, _load(kind, values))
