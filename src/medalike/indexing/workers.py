@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, contextmanager
 from functools import partial
-from multiprocessing import parent_process, resource_tracker
+from multiprocessing import current_process, parent_process, resource_tracker
 from pickle import PicklingError
 from typing import TypeVar
 
@@ -127,7 +127,7 @@ def map_in_workers(
     function: Callable[[_Task], _Result], tasks: Iterable[_Task], count: int
 ) -> Generator[_Result, None, None]:
     """Does what `map` does, in `count` processes if that is over one. It takes tasks as it needs them."""
-    if count < 2:
+    if count < 2 or current_process().daemon:  # a worker of the user's own pool may start no process
         yield from map(function, tasks)
         return
     executor, waiting = _executor(count), deque[Future[_Result]]()
