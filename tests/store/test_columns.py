@@ -13,7 +13,7 @@ from medalike.errors import TableError
 from medalike.indexing import run
 from medalike.indexing.labelling import apply_table
 from medalike.labels import read_table
-from medalike.store import Database
+from medalike.store import Database, kinds
 from medalike.store.cache import columns, derived
 from medalike.store.entries import Location
 from medalike.store.fields import field_values
@@ -172,6 +172,19 @@ def test_a_change_to_one_field_has_no_other_read_again(database):
     )
     assert labels < notes / 10
     assert len(columns.field_column(database, "notes").images) == 200
+
+
+def test_a_corrected_kind_follows_the_name_that_a_found_kind_inherits(database, monkeypatch):
+    monkeypatch.setattr(columns, "_MAX_SHARE_TO_UPDATE", 2)
+    add_labelled(database, 2)
+    with database.writing():
+        set_values(database, 1, "kind", ["CT head"], "test")
+        kinds.store_found(database, [(2, "CT head")], {})
+    assert columns.field_column(database, "kind").categories == ["CT head"]
+    with database.writing():
+        kinds.store_found(database, [(2, "CT head")], {})
+        kinds.inherit_name(database, "CT head", "brains")
+    assert columns.field_column(database, "kind").categories == ["brains"]
 
 
 def test_a_change_that_names_no_field_counts_for_all(database):

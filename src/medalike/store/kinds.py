@@ -108,6 +108,9 @@ def rename(database: Database, old: str, new: str) -> None:
 def inherit_name(database: Database, kind: str, name: str) -> None:
     """Shows a found kind under this name, unless a user has renamed it."""
     database.execute("UPDATE kinds SET name = ? WHERE found = ? AND name = found", name, kind)
+    database.record_changes(
+        (image for image, value in stated_values(database, KIND) if value == kind), [KIND]
+    )
 
 
 def drop_unused(database: Database) -> None:
