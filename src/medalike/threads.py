@@ -1,4 +1,4 @@
-"""How many threads medalike runs, and a limit of one for BLAS meanwhile.
+"""The pools of threads in which medalike computes, and a limit of one for BLAS meanwhile.
 
 A search or a fit makes many small products, and runs its own threads. BLAS threads would spin between the
 products, and take the cores from those. On a busy machine that costs minutes.
@@ -8,19 +8,25 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+_POOL_NAME = "medalike pool"
 _lock = threading.Lock()
 _limits = ExitStack()
 _limited: set[object] = set()
 _users = 0
 
 
-def thread_count(limit: int = 4) -> int:
-    """Return one for each core. Beyond `limit`, threads would only wait for the interpreter's lock."""
-    return min(os.cpu_count() or 1, limit)
+def thread_pool(limit: int = 4) -> ThreadPoolExecutor:
+    """Return a thread for each core. Beyond `limit`, they would only wait for the interpreter's lock.
+
+    In a thread of such a pool it has just one, since the others are at work on the other cores.
+    """
+    is_nested = threading.current_thread().name.startswith(_POOL_NAME)
+    return ThreadPoolExecutor(1 if is_nested else min(os.cpu_count() or 1, limit), _POOL_NAME)
 
 
 @contextmanager

@@ -131,7 +131,8 @@ def _judge_images(embedded: EmbeddedImages, among: Mask) -> Judged:
     method, features, groups = embedded.method, embedded.features, embedded.gallery.groups
     folds, labelled = classifiers.fold_of_group(groups)[groups], findings.labelled
     scores = np.full((len(labelled), len(common)), np.nan, np.float32)
-    for fold in range(classifiers.FOLDS):
+
+    def score(fold: int) -> None:
         seen = folds[findings.rows] != fold
         if state := classifiers.fit_one(
             method, features, findings.rows[seen], findings.classes[seen], groups
@@ -139,6 +140,8 @@ def _judge_images(embedded: EmbeddedImages, among: Mask) -> Judged:
             model = FittedClassifier(method.classifier, state, len(common))
             for positions in in_chunks(np.flatnonzero(folds[labelled] == fold), 4096):
                 scores[positions] = model.scores(features[labelled[positions]])
+
+    classifiers.map_fits(method, score, range(classifiers.FOLDS))
     every = np.arange(len(labelled))
     some = sample(every, min(_MAX_CALIBRATION_ROWS, _MAX_CALIBRATION_SCORES // len(common)))
     rows = labelled[some]

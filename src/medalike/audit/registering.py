@@ -17,8 +17,8 @@ from medalike.store.read import previews
 COPY_AGREEMENT = 0.87
 """Below this lie second views of one scene, such as two photographs of an eye."""
 _ANGLES = (0, -4, 4, -8, 8)
-_PAIRS_PER_TASK = 32
-_PAIRS_PER_WORKER = 200
+_PAIRS_PER_TASK = 16
+_PAIRS_PER_WORKER = 100
 """Fewer take less time than a worker's start."""
 
 

@@ -11,7 +11,6 @@ What is compared is the texture of thumbnails, as `imaging.matching` defines it.
 
 import io
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ from medalike.imaging.matching import correlations, standardise, texture
 from medalike.records import OnProgress, Progress, ignore_progress
 from medalike.store import Database
 from medalike.store.read import lookup, previews
-from medalike.threads import thread_count
+from medalike.threads import thread_pool
 
 _SIDE, _COARSE_SIDE = 64, 26
 _FINE_CONTRAST = 12
@@ -67,7 +66,7 @@ def stored_thumbnails(database: Database, images: Ints, on_progress: OnProgress)
             with suppress(*previews.DAMAGE):
                 thumbnails[row] = thumbnail(jpeg) if jpeg else 0
 
-    with ThreadPoolExecutor(thread_count()) as threads:
+    with thread_pool() as threads:
         for rows in in_chunks(np.arange(len(images))):
             parts = list(in_chunks(rows, _PREVIEWS_PER_TASK))
             read = (

@@ -6,7 +6,6 @@ no sampling noise.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -32,6 +31,7 @@ from medalike.queries import copies
 from medalike.search import Batch, Findings, Gallery, Query, Result, Retriever, Scope, fit
 from medalike.search.diagnosis.calibration import COVERAGE
 from medalike.store.read import previews
+from medalike.threads import thread_pool
 
 MAX_VALUES_IN_MEMORY = 25_000_000
 _QUERIES_PER_BATCH = 64
@@ -134,7 +134,7 @@ def run_method(
     """In each split, fit the method on the training images alone, and search with each query's embedding."""
     waiting: deque[tuple[Fold, Callable[[], _Fit]]] = deque()
     ahead = _FITS_AHEAD if tested.fits_in_threads else 0
-    threads = ThreadPoolExecutor(_FITS_AHEAD)
+    threads = thread_pool(_FITS_AHEAD)
     try:
         for fold in folds:
             fitting = partial(_fit, tested, fold, tested.embeddings_of(fold.rows))

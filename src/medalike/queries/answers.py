@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,7 +32,7 @@ from medalike.search.diagnosis.model import LISTED_DIAGNOSES
 from medalike.search.studies import Pair
 from medalike.store import Database
 from medalike.store.read import linkage, lookup
-from medalike.threads import thread_count
+from medalike.threads import thread_pool
 
 _READ_AHEAD = 16
 _LAGS = (
@@ -72,7 +71,7 @@ def answer_all(
     if len(names) == 1:
         yield answerer.outcome(names[0], None if files[0] is None else partial(read, files[0]))
         return
-    readers = ThreadPoolExecutor(thread_count())
+    readers = thread_pool()
     reading: deque[tuple[str | None, _Reading | None]] = deque()
     try:
         for name, file in zip(names, files, strict=True):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -35,7 +35,7 @@ from medalike.records import Box
 from medalike.search import Region
 from medalike.search.bags import MAX_SLICES
 from medalike.store.read.linkage import Identifiers
-from medalike.threads import thread_count
+from medalike.threads import thread_pool
 
 _SLICES_AHEAD = 6
 """So many pictures at most wait for a slow encoder, in memory and after Ctrl-C."""
@@ -155,7 +155,7 @@ def _read(
     digests, region, failure, window = [], None, None, request.viewing_window
     # No stored vector is that of another window, so the encoder is left to refuse one.
     is_embedded = descriptor.embeds_pictures or window
-    with ThreadPoolExecutor(thread_count()) as threads:
+    with thread_pool() as threads:
         # Every file is hashed, since those that are not embedded are the patient's too.
         for path in dict.fromkeys(each.path for each in stack.numbered.values()):
             box = request.region if single and single.path == path else None

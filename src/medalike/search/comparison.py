@@ -4,7 +4,6 @@ A series is scored by late interaction (MaxSim; Khattab and Zaharia, "ColBERT", 
 slice takes its best match in a stored series, and the series gets the mean of those.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ from medalike.methods import Ranker
 from medalike.search.gallery import Gallery, Subset
 from medalike.search.query import Scope
 from medalike.search.ranking import best_of_each_group
-from medalike.threads import thread_count
+from medalike.threads import thread_pool
 
 SLICE_TIE_BREAK = 1e-3
 """Slices of one series differ in score by about this much, so that the best of them stands for it."""
@@ -42,7 +41,7 @@ def similarities(
         chunk = ranker.similarities(queries[:, selected], stored[rows][:, selected])
         found[:, rows] = chunk if weights is None else weights @ chunk
 
-    with ThreadPoolExecutor(thread_count()) as threads:
+    with thread_pool() as threads:
         each = threads.map if len(stored) >= _MIN_ROWS_FOR_THREADS else map
         list(each(compare, range(0, len(stored), _ROWS_AT_ONCE)))
     return found

@@ -1,6 +1,5 @@
 """Maps embeddings to the features on which images are compared and classified. Labels play no part."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from medalike.arrays import Arrays, Floats, Ints, in_chunks, places_in_runs, sam
 from medalike.encoders import Embeddings, as_array
 from medalike.methods import Method
 from medalike.search.gallery import Gallery
-from medalike.threads import thread_count
+from medalike.threads import thread_pool
 
 _PROJECTION_SAMPLE = 8192
 _IMAGES_PER_PATIENT = 16
@@ -79,7 +78,7 @@ def project(
     if len(rows) <= _IMAGES_PER_TASK:
         return features_of(embeddings[rows])
     # This thread reads the store, in its own transaction, while the others compute.
-    with ThreadPoolExecutor(thread_count(_MAX_THREADS)) as threads:
+    with thread_pool(_MAX_THREADS) as threads:
         read = (embeddings[some] for some in in_chunks(rows, _IMAGES_PER_TASK))
         return np.concatenate(list(threads.map(features_of, read)))
 

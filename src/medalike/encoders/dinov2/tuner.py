@@ -1,7 +1,6 @@
 """DINOv2 as a `Tuner`: its upper layers are fine-tuned with a linear head, and run on ONNX Runtime."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -15,7 +14,7 @@ from medalike.encoders.preprocessing import content_box, resize_square
 from medalike.encoders.runtime import open_session
 from medalike.encoders.tuning import Classify, Training, TrainingSet, Tuner
 from medalike.errors import MethodError
-from medalike.threads import thread_count
+from medalike.threads import thread_pool
 
 TUNED_DEPTHS = (0.25, DEPTHS[-1])
 """The layers between these shares of the depth are tuned. Those below are shared by all tuned networks."""
@@ -67,7 +66,7 @@ class Dinov2Tuner(Tuner):
             )
 
         def classify_all(pictures: Sequence[Picture]) -> Floats:
-            with ThreadPoolExecutor(thread_count(_MAX_THREADS)) as threads:
+            with thread_pool(_MAX_THREADS) as threads:
                 return np.array([*threads.map(classify, pictures)])
 
         return classify_all

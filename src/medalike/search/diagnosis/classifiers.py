@@ -5,9 +5,10 @@ fold, which answers for that fold's patients. Each is calibrated on scores from 
 more fold, so nothing about it depends on the labels of the patients that it answers for.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from medalike.search.diagnosis.calibration import Calibration, HeldOut, calibrat
 from medalike.search.diagnosis.evidence import Combination, Evidence, Scan, Sources
 from medalike.search.gallery import Findings, Gallery
 from medalike.search.ranking import best
-from medalike.threads import thread_count
+from medalike.threads import thread_pool
 
 FOLDS = 5
 MIN_PATIENTS = 4
@@ -31,6 +32,7 @@ _MIN_TRAINING_ROWS = 4000
 _MAX_SELECTION_ROWS = 5000
 _MAX_SCORE_GAP = 30
 """Between two scores of one image. Some log-likelihoods run to millions, and would swamp the calibration."""
+_Fit = TypeVar("_Fit")
 
 
 @dataclass(frozen=True)
@@ -187,10 +189,8 @@ def fit_classifiers(
 
     folds = [1 << fold for fold in range(FOLDS)]
     wanted = [0, *folds, *(map(sum, combinations(folds, 2)) if method.classifier else ())]
-    in_threads = method.classifier and method.classifier.fits_in_threads and not method.selector
-    with ThreadPoolExecutor(thread_count()) as threads:
-        fitted = zip(wanted, (threads.map if in_threads else map)(fit_without, wanted), strict=True)
-        states = {left_out: state for left_out, state in fitted if state}
+    fitted = zip(wanted, map_fits(method, fit_without, wanted), strict=True)
+    states = {left_out: state for left_out, state in fitted if state}
 
     def calibrated(left_out: int) -> ClassifierState:
         rows = checked[fold_bits[checked] & left_out == 0]
@@ -205,6 +205,13 @@ def fit_classifiers(
 
     outer = [left_out for left_out in (0, *folds) if left_out in states] if method.classifier else []
     return states | {left_out: calibrated(left_out) for left_out in outer}
+
+
+def map_fits(method: Method, fit: Callable[[int], _Fit], folds: Iterable[int]) -> list[_Fit]:
+    """Call `fit` with each of the folds, in threads if the method's stages allow that."""
+    in_threads = method.classifier and method.classifier.fits_in_threads and not method.selector
+    with thread_pool() as threads:
+        return list((threads.map if in_threads else map)(fit, folds))
 
 
 def training_limit(left_out: int) -> int:
