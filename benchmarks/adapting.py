@@ -2,7 +2,7 @@
 
     uv run python benchmarks/adapting.py [SET ...] [--work DIR] [--boxes N]
 
-Folds 2 to 4 are the archive and folds 0 and 1 the queries. All ten sets take about 80 minutes of one core.
+Folds 2 to 4 are the archive and folds 0 and 1 the queries. All ten sets take about 70 minutes of one core.
 """
 
 import argparse

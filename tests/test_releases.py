@@ -36,7 +36,7 @@ def test_the_other_encoders_fingerprints_are_the_released_ones(tmp_path):
     )
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_released_archive_answers_as_it_did_with_its_sources_gone(number, tmp_path):
     released = unpack(number, tmp_path)
     with Archive.open(tmp_path) as archive:
@@ -49,7 +49,7 @@ def test_a_released_archive_answers_as_it_did_with_its_sources_gone(number, tmp_
         assert entry.case.notes == "lesion 4"
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_todays_embeddings_meet_a_released_archives(number, tmp_path):
     unpack(number, tmp_path / "archive")
     write_sources(tmp_path / "scans")
