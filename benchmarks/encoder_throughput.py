@@ -24,7 +24,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from medalike.encoders import DEFAULT_ENCODER
 from medalike.encoders.dinov2.graph import build_graph
-from medalike.encoders.dinov2.network import DEPTHS, SIDE
+from medalike.encoders.dinov2.network import DEPTHS, SIDE, load_network
 from medalike.encoders.dinov2.weights import PUBLISHED
 from medalike.encoders.preprocessing import content_box, resize_square
 from medalike.encoders.runtime import open_session
@@ -47,7 +47,7 @@ OTHERS = "scaling, sums and copies"
 
 
 def bare_product(rows, inner, columns):
-    """Return a function that multiplies unsigned rows by signed constant weights, as the encoder does."""
+    """Return a function that multiplies unsigned rows by signed constant weights, the fastest way."""
     generator = np.random.default_rng(0)
     graph = helper.make_graph(
         [helper.make_node("MatMulInteger", ["rows", "weights"], ["sums"])],
@@ -98,7 +98,8 @@ def main():
     with open_image(rows_of(NAMES[0])[0]["path"]) as file:
         picture = file.frame(0).canonical()
     inputs = {"pixels": resize_square(picture[content_box(picture).slices], SIDE)}
-    graph = build_graph(PUBLISHED[DEFAULT_ENCODER], SIDE, DEPTHS, "int8")
+    weights = PUBLISHED[DEFAULT_ENCODER]
+    graph = build_graph(weights, SIDE, DEPTHS, load_network(weights, "int8").variant)
     encode = partial(open_session(graph).run, None, inputs)
     tokens = encode()[0].shape[1]
     operations = 2 * tokens * weights_in_products(graph)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from synthetic_pictures import blobs
 
+from medalike.encoders import integers
 from medalike.encoders.dinov2 import graph, network
 from medalike.encoders.dinov2.weights import PUBLISHED
 from medalike.errors import MethodError
@@ -47,6 +48,7 @@ def test_a_cached_graph_is_loaded_once_and_not_built_again(cache):
 
 
 def test_unsigned_weights_take_over_when_signed_ones_disagree(cache, monkeypatch):
+    monkeypatch.setattr(integers, "saturates", lambda: False)
     disagree(cache, "int8")
     opened, open_session = {}, network.open_session
     monkeypatch.setattr(network, "open_session", lambda path: opened.setdefault(path, open_session(path)))
@@ -54,6 +56,19 @@ def test_unsigned_weights_take_over_when_signed_ones_disagree(cache, monkeypatch
     [unsigned] = cache.glob("*-uint8-*.onnx")
     assert loaded._session is opened[unsigned]
     assert np.isfinite(loaded.tokens(blobs(network.SIDE))).all()
+
+
+def test_saturation_is_found_on_just_those_processors_where_signed_weights_go_wrong(cache):
+    signed, unsigned = (network._open_cached(SMALL, each)[0].probe() for each in ("int8", "uint8"))
+    cosine = signed @ unsigned / np.linalg.norm(signed) / np.linalg.norm(unsigned)
+    assert integers.saturates() == (cosine < 0.99)
+
+
+def test_a_processor_that_saturates_needs_no_signed_graph(cache, monkeypatch, preloaded):
+    monkeypatch.setattr(integers, "saturates", lambda: True)
+    for path in cache.glob("*-int8-*"):
+        path.unlink()
+    assert [each.variant for each in preloaded("int8")] == ["uint8"]
 
 
 def test_eight_bits_are_refused_when_neither_kind_agrees(cache):

@@ -38,6 +38,12 @@ def product(left: Bytes, right: NDArray[np.int8], *, in_bulk: bool) -> Floats:
     return np.asarray(_session().run(None, {"a": left, "b": right})[0], np.float32)
 
 
+def saturates() -> bool:
+    """Whether this processor clips the products of large unsigned and signed bytes, as x86 without VNNI."""
+    left, right = np.full((16, 16), 255, np.uint8), np.full((16, 16), 127, np.int8)
+    return bool((product(left, right, in_bulk=True) != product(left, right, in_bulk=False)).any())
+
+
 @cache
 def _session() -> Any:
     return open_session(GRAPH)

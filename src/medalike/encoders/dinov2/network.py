@@ -4,6 +4,7 @@ import mmap
 import os
 import threading
 import zlib
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from medalike.arrays import Floats, Picture
+from medalike.encoders import integers
 from medalike.encoders.descriptor import Precision
 from medalike.encoders.dinov2.weights import Weights
 from medalike.encoders.preprocessing import probe_picture
@@ -34,8 +36,8 @@ GRAPH_VERSION = 1
 _BUILD_VERSION = 2
 """Names the cached graphs. Raise it whenever `graph` builds them otherwise."""
 
-# The least cosine with float32's probe, in order of preference. Signed weights are faster, but their sums
-# saturate on x86 processors without VNNI, so they must agree more closely.
+# The least cosine with float32's probe. Signed weights are faster, but their sums can saturate, so they must
+# agree more closely.
 _MIN_COSINE: dict["Variant", float] = {"int8": 0.99, "uint8": 0.97}
 
 _loading = threading.Lock()
@@ -79,7 +81,9 @@ def load_network(weights: Weights, precision: Precision) -> Network:
 
 def preload_network(weights: Weights, precision: Precision) -> None:
     """Starts `load_network` in a thread if the graph was built before, and so need not be downloaded."""
-    if (weights.identity, precision) not in _loaded and _graph_path(weights, precision).exists():
+    variants: Iterable[Variant] = ["float32"] if precision == "float32" else _MIN_COSINE
+    is_built = any(_graph_path(weights, variant).exists() for variant in variants)
+    if is_built and (weights.identity, precision) not in _loaded:
         load_runtime()  # an import holds the interpreter's lock, which the rest of the loading does not
         thread = ThreadPoolExecutor(1)
         thread.submit(load_network, weights, precision)
@@ -89,6 +93,8 @@ def preload_network(weights: Weights, precision: Precision) -> None:
 def _load_quantised(weights: Weights) -> Network:
     """Returns the fastest 8-bit network that agrees with float32 on this processor."""
     for variant, min_cosine in _MIN_COSINE.items():
+        if variant == "int8" and integers.saturates():
+            continue
         network, expected = _open_cached(weights, variant)
         found = network.probe()
         if found @ expected >= min_cosine * np.linalg.norm(found) * np.linalg.norm(expected):
