@@ -1,6 +1,6 @@
 """Measures what `medalike adapt` gains on the diagnosis sets, with its defaults. It needs the torch extra.
 
-    uv run python benchmarks/adapting.py [SET ...] [--work DIR] [--boxes N]
+    uv run python benchmarks/adapting.py [SET ...] [--work DIR] [--boxes N] [--together] [--steps N]
 
 Folds 2 to 4 are the archive and folds 0 and 1 the queries. All ten sets take about 70 minutes of one core.
 """
@@ -11,6 +11,8 @@ import random
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import contextmanager
+from operator import eq
 from pathlib import Path
 
 import numpy as np
@@ -23,20 +25,44 @@ COLUMNS = ("balanced accuracy", "P@10", "all hits wrong", "calibration error", "
 MIN_QUERIES = 5
 
 
-def build(name, folder):
-    """Index the stored folds, and adapt to them."""
-    stored, table = (
-        [row for row in rows_of(name) if row["fold"] not in QUERY_FOLDS],
-        folder.with_suffix(".csv"),
-    )
-    with table.open("w", newline="", encoding="utf-8") as file:
-        rows = ([row["path"], row["label"], f"p{row['group']}"] for row in stored)
-        csv.writer(file).writerows([["path", "label", "patient_id"], *rows])
+def build(names, unlabelled, steps, folder):
+    """Index the stored folds of these sets, and adapt to them."""
+    stored = [
+        [row["path"], "" if name in unlabelled else row["label"], f"{name} {row['group']}"]
+        for name in [*names, *unlabelled]
+        for row in rows_of(name)
+        if row["fold"] not in QUERY_FOLDS
+    ]
+    with folder.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["path", "label", "patient_id"], *stored])
     with Archive.open(folder, create=True) as archive:
-        archive.index(*(row["path"] for row in stored), labels=table)
-        began = time.process_time()
-        adaptation = archive.adapt()
-    print(f"{name}: {time.process_time() - began:.0f} CPU seconds, {adaptation}")
+        archive.index(*(path for path, _, _ in stored), labels=folder.with_suffix(".csv"))
+        clock, processor = time.monotonic(), time.process_time()
+        adaptation = archive.adapt(steps=steps)
+    seconds = f"{time.monotonic() - clock:.0f} seconds, {time.process_time() - processor:.0f} CPU seconds"
+    print(f"{folder.name}: {seconds}, {adaptation}")
+
+
+@contextmanager
+def frozen_and_adapted(names, options):
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (folder := (options.work or Path(scratch)) / "+".join([*names, *options.unlabelled])).exists():
+            folder.parent.mkdir(exist_ok=True)
+            build(names, options.unlabelled, options.steps, folder)
+        with Archive.open(folder) as adapted:
+            adapted.backup(Path(scratch, "reverted"))
+            with Archive.open(Path(scratch, "reverted")) as frozen:
+                frozen.revert_adaptation()
+                yield frozen, adapted
+
+
+def queries_of(name):
+    return [row for row in rows_of(name) if row["fold"] in QUERY_FOLDS]
+
+
+def hits_of(archive, queries):
+    answers = archive.search_many([row["path"] for row in queries])
+    return [[hit.id for hit in answer.hits] for answer in answers]
 
 
 def mean_over_diagnoses(queries, values):
@@ -88,23 +114,23 @@ def main():
     parser.add_argument(
         "--boxes", type=int, default=0, help="also ask brain-mri-cheng with so many tumours' boxes"
     )
+    parser.add_argument("--together", action="store_true", help="store the sets in one archive")
+    parser.add_argument("--unlabelled", nargs="+", default=[], help="store these sets too, without labels")
+    parser.add_argument("--steps", type=int, help="for each network, in place of the default budget")
     options, results = parser.parse_args(), []
-    for name in options.sets:
-        queries = [row for row in rows_of(name) if row["fold"] in QUERY_FOLDS]
-        with tempfile.TemporaryDirectory() as scratch:
-            if not (folder := (options.work or Path(scratch)) / name).exists():
-                folder.parent.mkdir(exist_ok=True)
-                build(name, folder)
-            with Archive.open(folder) as adapted:
-                adapted.backup(Path(scratch, "reverted"))
-                with Archive.open(Path(scratch, "reverted")) as frozen:
-                    frozen.revert_adaptation()
-                    results.append([figures(each, queries) for each in (frozen, adapted)])
-                    show(name, *results[-1])
-                    if options.boxes and name == "brain-mri-cheng":
-                        boxed = random.Random(0).sample(queries, min(options.boxes, len(queries)))
-                        before, after = (mean_average_precision(each, boxed) for each in (frozen, adapted))
-                        print(f"{'':22}  mean average precision with a box {before:.1f} -> {after:.1f}")
+    for names in [options.sets] if options.together else [[name] for name in options.sets]:
+        with frozen_and_adapted(names, options) as archives:
+            for name in names:
+                queries = queries_of(name)
+                results.append([figures(each, queries) for each in archives])
+                show(name, *results[-1])
+                if options.boxes and name == "brain-mri-cheng":
+                    boxed = random.Random(0).sample(queries, min(options.boxes, len(queries)))
+                    before, after = (mean_average_precision(each, boxed) for each in archives)
+                    print(f"{'':22}  mean average precision with a box {before:.1f} -> {after:.1f}")
+            for name in options.unlabelled:
+                before, after = (hits_of(each, queries_of(name)) for each in archives)
+                print(f"{name:22}  the same hits for {sum(map(eq, before, after))} of {len(before)} queries")
     show("mean", *np.mean(results, axis=0))
 
 

@@ -767,7 +767,7 @@ class Archive:
         Training needs the `torch` extra. A run that was stopped goes on where it was.
 
         Args:
-            minutes: About how long to take. By default the number of images sets the steps.
+            minutes: About how long to take. By default at most 10, or in proportion above 1,000 images.
             steps: How many steps each of the three networks is trained for, at most.
             device: "cpu", "cuda" or "cuda:N". By default a GPU, if PyTorch finds one.
             on_progress: Called with a `Progress` as the work goes on.

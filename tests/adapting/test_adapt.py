@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import time
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -267,6 +270,22 @@ def test_forget_erases_half_trained_weights_too(plain, tmp_path):
 
 def test_a_time_budget_ends_the_training(plain):
     assert plain.adapt(steps=10**12, minutes=0.002).switched
+
+
+def test_a_slow_machine_takes_fewer_steps_by_default_and_says_how_to_take_all(plain, monkeypatch):
+    def steps_and_messages(**limits):
+        steps = []
+        messages = plain.adapt(**limits, on_progress=lambda each: steps.append(each.step)).messages
+        plain.revert_adaptation()
+        return steps.count("Fine-tuning"), messages
+
+    assert steps_and_messages() == (300, [])
+    monkeypatch.setattr(networks, "time", SimpleNamespace(monotonic=count(time.monotonic(), 4).__next__))
+    monkeypatch.setattr(networks, "CHECKPOINT_SECONDS", 1000)
+    steps, [message] = steps_and_messages()
+    assert 7 * 60 < 4 * steps <= 8 * 60
+    assert f"{steps / 300:.0%} of the training steps; 'medalike adapt --steps 100'" in message
+    assert steps_and_messages(steps=100) == (300, [])
 
 
 def test_what_cannot_be_adapted_is_refused_with_the_cure(archive, root, tmp_path, medalike):

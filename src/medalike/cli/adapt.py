@@ -14,7 +14,7 @@ def adapt(
     archive: options.ArchiveFolder = options.DEFAULT_ARCHIVE,
     minutes: Annotated[
         float | None,
-        Option(metavar="M", help="Take about this long. By default the number of images sets the steps."),
+        Option(metavar="M", help="Take about this long. By default at most 10, or more above 1,000 images."),
     ] = None,
     steps: Annotated[
         int | None, Option(metavar="N", min=1, help="Train each of the three networks for this many steps.")

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from medalike.search.gallery import Subset
 from medalike.store.adaptations import Checkpoint
 
 CHECKPOINT_SECONDS = 30
+DEFAULT_MINUTES = 10
+"""For up to 1,000 training images, and in proportion for more."""
 _STEPS_PER_IMAGE = 0.65
 _MIN_STEPS, _MAX_STEPS = 100, 2000
 _IMAGES_PER_PATIENT = 16
@@ -51,10 +54,23 @@ class Budget:
         default = round(np.clip(_STEPS_PER_IMAGE * images, _MIN_STEPS, _MAX_STEPS))
         return self.steps or default * (_STEPS_WITH_MINUTES if self.minutes else 1)
 
+    def or_default_minutes(self, images: int) -> "Budget":
+        """Unless the user has set a limit, a slow processor takes fewer steps, and not more time."""
+        if self.steps or self.minutes:
+            return self
+        return Budget(minutes=DEFAULT_MINUTES * max(images / 1000, 1), device=self.device)
+
     def seconds_left(self) -> float:
         if not self.minutes:
             return math.inf
         return max(60 * self.minutes * (1 - _TESTING_SHARE) - (time.monotonic() - self.began), 1e-3)
+
+
+class Trained(NamedTuple):
+    """Each fold's weights, and the share of this run's steps for which there was time."""
+
+    weights: list[bytes]
+    share_of_steps: float
 
 
 def train(
@@ -65,9 +81,9 @@ def train(
     saved: Mapping[int, Checkpoint],
     save: Callable[[int, Checkpoint], object],
     on_progress: OnProgress,
-) -> list[bytes]:
-    """Return each fold's weights. Training goes on from the `saved` checkpoints, and saves new ones."""
-    networks = []
+) -> Trained:
+    """Training goes on from the `saved` checkpoints, and saves new ones."""
+    networks, taken, planned = [], 0, 0.0
     for fold in range(NETWORKS):
         start, weights = saved.get(fold, (0.0, b""))
         if start < 1:
@@ -83,8 +99,9 @@ def train(
                 if progress == 1 or now - last_saved >= CHECKPOINT_SECONDS:
                     weights, last_saved = training.weights(), now
                     save(fold, Checkpoint(progress, weights))
+            taken, planned = taken + step, planned + (1 - start) * steps
         networks.append(weights)
-    return networks
+    return Trained(networks, taken / planned if planned else 1)
 
 
 def held_out_scores(

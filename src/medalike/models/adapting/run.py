@@ -27,6 +27,11 @@ _NO_PATIENT_IDS = (
     "Training images without a patient id: {:,}. If several are of one person, the figures are too good; "
     "'medalike label TABLE --patient-column COLUMN' gives them ids."
 )
+_SHORTENED = (
+    "In the default time, this machine took {:.0%} of the training steps; 'medalike adapt --steps {}' takes "
+    "them all."
+)
+_NEARLY_ALL = 0.9
 
 
 def adapt(database: Database, budget: Budget, on_progress: OnProgress) -> Adaptation:
@@ -65,9 +70,12 @@ def _adapt(database: Database, budget: Budget, on_progress: OnProgress) -> Adapt
         share = sum(each.progress for each in saved.values()) / NETWORKS
         messages.append(f"It went on from an earlier run, which had done {share:.0%} of the training.")
     steps = budget.steps_for(fitted.retriever.gallery.groups[examples.rows])
-    weights = networks.train(
-        tuner, examples, steps, budget, saved, partial(_save, database, candidate), on_progress
+    timed = budget.or_default_minutes(len(examples.rows))
+    weights, share_of_steps = networks.train(
+        tuner, examples, steps, timed, saved, partial(_save, database, candidate), on_progress
     )
+    if timed is not budget and share_of_steps < _NEARLY_ALL:
+        messages.append(_SHORTENED.format(share_of_steps, steps))
     trial = try_out(fitted.retriever, examples, weights, on_progress)
     with database.writing():
         if trial.scores:

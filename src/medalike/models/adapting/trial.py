@@ -82,12 +82,15 @@ def _cases(retriever: Retriever, kind: int, scores: NetworkScores, limit: int) -
 
 
 def adapt_in_memory(retriever: Retriever) -> tuple[Retriever, Classify | None]:
-    """Do for any retriever what `adapt` does for an archive. If it gains, also return its networks."""
+    """Do for any retriever what `adapt` does for an archive. If it gains, also return its networks.
+
+    There is no time limit, so that an evaluation can be repeated on another machine.
+    """
     tuner, budget = tuner_of(retriever.method), networks.Budget()
     if not (examples := choose_examples(retriever)):
         return retriever, None
     steps = budget.steps_for(retriever.gallery.groups[examples.rows])
-    weights = networks.train(tuner, examples, steps, budget, {}, lambda *_: None, ignore_progress)
+    weights = networks.train(tuner, examples, steps, budget, {}, lambda *_: None, ignore_progress).weights
     if not (scores := try_out(retriever, examples, weights, ignore_progress).scores):
         return retriever, None
     return retriever.blended(scores), tuner.load_graph(tuner.build_graph(weights))
