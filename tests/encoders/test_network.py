@@ -80,7 +80,7 @@ def test_eight_bits_are_refused_when_neither_kind_agrees(cache):
 
 @pytest.mark.parametrize("is_empty", [False, True])
 def test_a_damaged_graph_is_built_again(cache, monkeypatch, is_empty):
-    [path] = cache.glob("*-int8-*.onnx")
+    [path] = cache.glob("*-uint8-*.onnx" if integers.saturates() else "*-int8-*.onnx")
     sound = path.read_bytes()
     path.write_bytes(b"" if is_empty else sound[:1_000_000] + bytes(64) + sound[1_000_064:])
     monkeypatch.setattr(graph, "build_graph", lambda *_: sound, raising=False)
