@@ -1,5 +1,6 @@
 """Fine-tuning in PyTorch, and running the result on ONNX Runtime, with a tiny random DINOv2."""
 
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -125,6 +126,24 @@ def test_a_low_rank_layer_has_the_output_and_the_gradients_of_its_changed_weight
     assert torch.allclose(layer(rows), expected, atol=1e-4)
     assert torch.allclose(found[0], torch.autograd.grad(expected, rows, mixing)[0], atol=1e-4)
     assert torch.allclose(found[1].ravel(), of_factor, atol=1e-2)
+
+
+@pytest.mark.torch
+def test_the_layers_learn_more_slowly_in_a_long_training_and_among_several_kinds(model):
+    def first_change(pictures, steps):
+        training = open_encoder(model).tuner.start(pictures, None, 0, "cpu")
+        for step in range(2):  # the head starts at zero, so the first step moves only that
+            training.step(step / steps)
+        return math.hypot(
+            *(np.linalg.norm(w.astype(float)) for n, w in load(training.weights()).items() if "encoder" in n)
+        )
+
+    one_kind = examples()
+    two_kinds = replace(one_kind, possible=one_kind.possible | (np.arange(13) < 6)[:, None])
+    full = first_change(one_kind, 100)
+    assert first_change(one_kind, 500) == pytest.approx(full)
+    assert first_change(one_kind, 2000) == pytest.approx(full / 2, rel=0.01)
+    assert first_change(two_kinds, 100) == pytest.approx(full / math.sqrt(2), rel=0.15)
 
 
 @pytest.mark.torch

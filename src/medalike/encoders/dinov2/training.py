@@ -6,6 +6,7 @@ picture's patches, which halves their cost (Liu et al., "PatchDropout: Economizi
 Patch Dropout", WACV 2023).
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -26,6 +27,7 @@ from medalike.errors import DeviceError
 _BATCH = 16
 _STARTING_SAMPLE = 48
 _RATE = 1e-3
+_MAX_STEPS_AT_FULL_RATE = 500
 _BETAS = (0.9, 0.99)
 _WARM_UP_STEPS = 12
 _FALLING_SHARE = 0.7
@@ -60,7 +62,8 @@ class Dinov2Training:
         self._examples = examples
         self._random = np.random.default_rng(seed)
         self._source = lru_cache(_CACHED_PICTURES)(lambda row: _source(examples.picture(row)))
-        self._steps = 0
+        self._steps, self._first_progress = 0, 0.0
+        self._kinds = _effective_kinds(examples)
         with _reporting_lack_of_memory():
             sample = self._inputs(self._draw(_STARTING_SAMPLE), _KEPT_PATCHES)
             groups = [{"params": each} for each in network.start_tuning(*sample)]
@@ -70,14 +73,26 @@ class Dinov2Training:
         return self._network.changes()
 
     def step(self, progress: float) -> None:
+        if not self._steps:
+            self._first_progress = progress
+        damping = self._damping(progress)
         self._steps += 1
         share, warmth = min(1, (1 - progress) / _FALLING_SHARE), min(1, self._steps / _WARM_UP_STEPS)
         layers, head = self._optimiser.param_groups
-        layers["lr"], head["lr"] = _RATE * share * warmth, _RATE * share
+        layers["lr"], head["lr"] = _RATE * share * warmth * damping, _RATE * share
         with _reporting_lack_of_memory():
             self._loss(_KEPT_PATCHES if progress < _WHOLE_FROM else 1).backward()
             self._optimiser.step()
         self._optimiser.zero_grad()
+
+    def _damping(self, progress: float) -> float:
+        """The gradients' noise adds up, and makes the layers diverge if many steps or kinds bring more of it.
+
+        This is the square-root scaling rule (Malladi et al., "On the SDEs and Scaling Rules for Adaptive
+        Gradient Algorithms", NeurIPS 2022). A time budget's steps are not known, so the pace tells them.
+        """
+        all_steps = self._steps / (progress - self._first_progress) if progress > self._first_progress else 0
+        return 1 / math.sqrt(max(self._kinds, all_steps / _MAX_STEPS_AT_FULL_RATE))
 
     def _draw(self, count: int) -> Ints:
         weights = self._examples.weights
@@ -128,6 +143,12 @@ def _reporting_lack_of_memory() -> Iterator[None]:
             "The GPU ran out of memory; stop other work on it or give --device cpu, and run the command "
             "again."
         ) from None
+
+
+def _effective_kinds(examples: TrainingSet) -> float:
+    """Returns how many kinds share a batch (the inverse Simpson index). Their diagnoses tell them apart."""
+    shares = np.bincount(np.unique(examples.possible, axis=0, return_inverse=True)[1], examples.weights)
+    return float(shares.sum() ** 2 / (shares @ shares))
 
 
 def _source(picture: Picture) -> Picture:
