@@ -81,9 +81,10 @@ def load_network(weights: Weights, precision: Precision) -> Network:
 
 def preload_network(weights: Weights, precision: Precision) -> None:
     """Starts `load_network` in a thread if the graph was built before, and so need not be downloaded."""
+    if (weights.identity, precision) in _loaded:
+        return
     variants: Iterable[Variant] = ["float32"] if precision == "float32" else _MIN_COSINE
-    is_built = any(_graph_path(weights, variant).exists() for variant in variants)
-    if is_built and (weights.identity, precision) not in _loaded:
+    if any(_graph_path(weights, variant).exists() for variant in variants):
         load_runtime()  # an import holds the interpreter's lock, which the rest of the loading does not
         thread = ThreadPoolExecutor(1)
         thread.submit(load_network, weights, precision)
