@@ -161,10 +161,28 @@ def test_a_study_is_found_by_its_folder(tmp_path, folder):
     assert problems_of(labelling) == [(5, "unmatched")]
 
 
-def test_a_short_study_id_counts_only_under_its_patient(tmp_path):
-    catalogue = of_files(tmp_path, "p1/s1/a.png", "p11/s1/b.png", "p11/s2/c.png")
+@pytest.mark.parametrize("source", ["scans", "export-11/scans", "1/scans", "batch1", "patient11"])
+@pytest.mark.parametrize(
+    "folder", ["p{p}/s{s}", "{p:03}/{s}", "p1/p{p}/s{s}", "Sub-{p}/visit1/ses-{s}", "case{p}/2021-01-11/s{s}"]
+)
+def test_a_short_study_id_counts_only_under_its_patient(tmp_path, source, folder):
+    names = (f"{folder.format(p=p, s=s)}/a.png" for p, s in [(1, 1), (11, 1), (11, 2)])
+    catalogue = of_files(tmp_path / source, *names)
     labelling = joined(tmp_path, "patient,study_id,label\n1,1,x\n11,1,y\n1,2,z", catalogue)
     assert (field_of(labelling), problems_of(labelling)) == ({1: "x", 2: "y"}, [(4, "unmatched")])
+
+
+@pytest.mark.parametrize("source", ["7/scans", "disk7", "p7/old/scans"])
+def test_where_the_images_are_kept_names_no_patient(tmp_path, source):
+    catalogue = of_files(tmp_path / source, "s1/a.png")
+    with pytest.raises(TableError, match="No row"):
+        joined(tmp_path, "patient,study_id,label\n7,1,x", catalogue)
+
+
+@pytest.mark.parametrize(("source", "name"), [("p7/s1", "a.png"), ("p7", "s1/a.png")])
+def test_the_folder_of_a_patient_or_a_study_may_itself_be_the_source(tmp_path, source, name):
+    catalogue = of_files(tmp_path / source, name)
+    assert field_of(joined(tmp_path, "patient,study_id,label\n7,1,x\n8,1,y", catalogue)) == {1: "x"}
 
 
 def test_a_study_id_that_names_nothing_leaves_the_patient_as_the_key(tmp_path):

@@ -20,7 +20,7 @@ from medalike.labels.table import LabelTable
 # A shorter key, such as 1, may be the name of an unrelated file or folder by chance.
 _DISTINCTIVE_LENGTH = 5
 _FOLDER_PREFIX = re.compile(r"(s|st|std|study|se|ses|series|e|ex|exam|a|acc|accession)(_?id)?[-_ ]?(?=\d)")
-_PATIENT_PREFIX = re.compile(r"/[a-z]*[-_ ]?0*$")
+_PATIENT_PREFIX = re.compile(r"^((p|pt|pat|patient|sub|subj|subject|case|mrn|id)(_?id)?[-_ ]?)?0*(?=\d)")
 _SEPARATOR = re.compile(r"[-_ :]")
 _ENDS_WITH_WORD = re.compile(r"[^/\\]*[-_ :][^\W\d_]\w*")
 
@@ -123,7 +123,7 @@ def _by_folder_names(table: LabelTable, catalogue: Catalogue) -> LabelTable | No
     keys, known, found_keys, is_confirmed = [], {}, set(), False
     for key, patient in zip(table.keys, table.patients, strict=True):
         fitting = folders.get(fold_case(key), [])
-        if own := [folder for folder in fitting if patient and _lies_under(folder, patient)]:
+        if own := [folder for folder in fitting if patient and _lies_under(folder, patient, outside)]:
             fitting, is_confirmed = own, True
         elif patient and len(key) < _DISTINCTIVE_LENGTH:
             fitting = []
@@ -136,7 +136,19 @@ def _by_folder_names(table: LabelTable, catalogue: Catalogue) -> LabelTable | No
     return replace(table, key_kind="path", keys=keys, known_paths=known)
 
 
-def _lies_under(folder: str, patient: str) -> bool:
-    """Returns whether a folder above this one bears a patient's id, with or without a prefix such as p."""
-    start, _, _ = fold_case(split(folder)[0]).rpartition(fold_case(patient) + "/")
-    return _PATIENT_PREFIX.search(start) is not None
+def _lies_under(folder: str, patient: str, outside: Collection[str]) -> bool:
+    """Returns whether the nearest patient's folder above this one is this patient's, as `p07` is for 7.
+
+    Of the folders `outside` the sources, only the parent counts: the others say where the images are kept.
+    """
+    wanted = fold_case(patient)
+    for depth, above in enumerate(folders_above(folder)):
+        if depth and above in outside:
+            break
+        name = _name(above)
+        number = _PATIENT_PREFIX.sub("", name)
+        if _PATIENT_PREFIX.sub("", wanted) == number:
+            return True
+        if number.isdecimal():
+            break
+    return False
