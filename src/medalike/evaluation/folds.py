@@ -111,11 +111,8 @@ class MethodUnderTest:
     @property
     def fits_in_threads(self) -> bool:
         """Whether fitting it needs no store, and runs only stages that are known to be thread-safe."""
-        method = self.method
-        is_safe = type(method.projection) is PCA and (
-            not method.classifier or method.classifier.fits_in_threads
-        )
-        return is_safe and self.is_in_memory and not (method.selector or self.preview)
+        is_safe = type(self.method.projection) is PCA and self.method.learns_in_threads
+        return is_safe and self.is_in_memory and not self.preview
 
 
 class _Fit(NamedTuple):

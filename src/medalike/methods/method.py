@@ -210,6 +210,11 @@ class Method:
         """A text that is the same for methods whose stages and options all are."""
         return re.sub(r" at 0x\w+", "", str(vars(self) | {"descriptor": self.descriptor.fingerprint}))
 
+    @property
+    def learns_in_threads(self) -> bool:
+        """Whether the stages that learn from labels are known to be thread-safe."""
+        return not self.selector and (not self.classifier or self.classifier.fits_in_threads)
+
 
 def require_between(option: str, value: float, lowest: float, highest: float) -> None:
     """Raises `MethodError` unless a method's numeric option lies in the closed range."""

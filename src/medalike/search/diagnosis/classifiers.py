@@ -209,9 +209,8 @@ def fit_classifiers(
 
 def map_fits(method: Method, fit: Callable[[int], _Fit], folds: Iterable[int]) -> list[_Fit]:
     """Call `fit` with each of the folds, in threads if the method's stages allow that."""
-    in_threads = method.classifier and method.classifier.fits_in_threads and not method.selector
     with thread_pool() as threads:
-        return list((threads.map if in_threads else map)(fit, folds))
+        return list((threads.map if method.learns_in_threads else map)(fit, folds))
 
 
 def training_limit(left_out: int) -> int:
