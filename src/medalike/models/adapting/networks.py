@@ -48,22 +48,30 @@ class Budget:
         if not all(limit is None or 0 < limit < math.inf for limit in (self.steps, self.minutes)):
             raise MethodError("The steps and the minutes must be above 0; give more, or leave them out.")
 
-    def steps_for(self, groups: Ints) -> int:
-        """`groups` are those of the training images."""
-        images = np.unique(groups, return_counts=True)[1].clip(max=_IMAGES_PER_PATIENT).sum()
-        default = round(np.clip(_STEPS_PER_IMAGE * images, _MIN_STEPS, _MAX_STEPS))
-        return self.steps or default * (_STEPS_WITH_MINUTES if self.minutes else 1)
+    @property
+    def is_default(self) -> bool:
+        return not (self.steps or self.minutes)
 
-    def or_default_minutes(self, images: int) -> "Budget":
-        """Unless the user has set a limit, a slow processor takes fewer steps, and not more time."""
-        if self.steps or self.minutes:
-            return self
-        return Budget(minutes=DEFAULT_MINUTES * max(images / 1000, 1), device=self.device)
+    def with_defaults(self, groups: Ints) -> "Budget":
+        """Fill in the limits for training images of these groups.
+
+        By default a slow processor takes fewer steps, and not more time.
+        """
+        if self.is_default:
+            minutes = DEFAULT_MINUTES * max(len(groups) / 1000, 1)
+            return Budget(steps=default_steps(groups), minutes=minutes, device=self.device)
+        return replace(self, steps=self.steps or _STEPS_WITH_MINUTES * default_steps(groups))
 
     def seconds_left(self) -> float:
         if not self.minutes:
             return math.inf
         return max(60 * self.minutes * (1 - _TESTING_SHARE) - (time.monotonic() - self.began), 1e-3)
+
+
+def default_steps(groups: Ints) -> int:
+    """`groups` are those of the training images."""
+    images = np.unique(groups, return_counts=True)[1].clip(max=_IMAGES_PER_PATIENT).sum()
+    return min(max(round(_STEPS_PER_IMAGE * int(images)), _MIN_STEPS), _MAX_STEPS)
 
 
 class Trained(NamedTuple):
@@ -76,13 +84,13 @@ class Trained(NamedTuple):
 def train(
     tuner: Tuner,
     examples: Examples,
-    steps: int,
     budget: Budget,
     saved: Mapping[int, Checkpoint],
     save: Callable[[int, Checkpoint], object],
     on_progress: OnProgress,
 ) -> Trained:
     """Training goes on from the `saved` checkpoints, and saves new ones."""
+    assert budget.steps
     networks, taken, planned = [], 0, 0.0
     for fold in range(NETWORKS):
         start, weights = saved.get(fold, (0.0, b""))
@@ -95,11 +103,11 @@ def train(
                 on_progress(Progress(_TRAINING, round(1000 * (fold + progress) / NETWORKS), 1000))
                 training.step(progress)
                 step, now = step + 1, time.monotonic()
-                progress = min(start + max(step / steps, (now - began) / seconds), 1)
+                progress = min(start + max(step / budget.steps, (now - began) / seconds), 1)
                 if progress == 1 or now - last_saved >= CHECKPOINT_SECONDS:
                     weights, last_saved = training.weights(), now
                     save(fold, Checkpoint(progress, weights))
-            taken, planned = taken + step, planned + (1 - start) * steps
+            taken, planned = taken + step, planned + (1 - start) * budget.steps
         networks.append(weights)
     return Trained(networks, taken / planned if planned else 1)
 

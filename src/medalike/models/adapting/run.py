@@ -59,7 +59,7 @@ def _adapt(database: Database, budget: Budget, on_progress: OnProgress) -> Adapt
         messages.append(f"Images that were indexed since the last time, and are now scored too: {added:,}.")
     active = adaptations.find(database, active=True)
     is_current = fitted.retriever.adapted and active and active.examples == digest
-    if is_current and not (budget.steps or budget.minutes or adaptations.find(database, active=False)):
+    if is_current and budget.is_default and not adaptations.find(database, active=False):
         messages.append(
             "The encoder is adapted to these labels already; --minutes or --steps trains it anew."
         )
@@ -69,13 +69,12 @@ def _adapt(database: Database, budget: Budget, on_progress: OnProgress) -> Adapt
     if saved := adaptations.checkpoints(database, candidate):
         share = sum(each.progress for each in saved.values()) / NETWORKS
         messages.append(f"It went on from an earlier run, which had done {share:.0%} of the training.")
-    steps = budget.steps_for(fitted.retriever.gallery.groups[examples.rows])
-    timed = budget.or_default_minutes(len(examples.rows))
+    limits = budget.with_defaults(fitted.retriever.gallery.groups[examples.rows])
     weights, share_of_steps = networks.train(
-        tuner, examples, steps, timed, saved, partial(_save, database, candidate), on_progress
+        tuner, examples, limits, saved, partial(_save, database, candidate), on_progress
     )
-    if timed is not budget and share_of_steps < _NEARLY_ALL:
-        messages.append(_SHORTENED.format(share_of_steps, steps))
+    if budget.is_default and share_of_steps < _NEARLY_ALL:
+        messages.append(_SHORTENED.format(share_of_steps, limits.steps))
     trial = try_out(fitted.retriever, examples, weights, on_progress)
     with database.writing():
         if trial.scores:

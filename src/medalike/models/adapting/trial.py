@@ -86,11 +86,11 @@ def adapt_in_memory(retriever: Retriever) -> tuple[Retriever, Classify | None]:
 
     There is no time limit, so that an evaluation can be repeated on another machine.
     """
-    tuner, budget = tuner_of(retriever.method), networks.Budget()
+    tuner = tuner_of(retriever.method)
     if not (examples := choose_examples(retriever)):
         return retriever, None
-    steps = budget.steps_for(retriever.gallery.groups[examples.rows])
-    weights = networks.train(tuner, examples, steps, budget, {}, lambda *_: None, ignore_progress).weights
+    budget = networks.Budget(steps=networks.default_steps(retriever.gallery.groups[examples.rows]))
+    weights = networks.train(tuner, examples, budget, {}, lambda *_: None, ignore_progress).weights
     if not (scores := try_out(retriever, examples, weights, ignore_progress).scores):
         return retriever, None
     return retriever.blended(scores), tuner.load_graph(tuner.build_graph(weights))
