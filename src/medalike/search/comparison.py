@@ -122,11 +122,9 @@ def late_interaction(by_slice: Floats, series: Ints) -> Floats:
     """Give each row its series' score. The row that best matches the middle slice wins the tie."""
     if len(by_slice) == 1:
         return np.asarray(by_slice[0])
-    bests = [_best_in_series(similarity, series) for similarity in by_slice]
-    middle = len(by_slice) // 2
-    return np.asarray(
-        np.mean(bests, axis=0)[series] - SLICE_TIE_BREAK * (bests[middle][series] - by_slice[middle])
-    )
+    total, middle = sum(_best_in_series(each, series) for each in by_slice), by_slice[len(by_slice) // 2]
+    behind = _best_in_series(middle, series)[series] - middle
+    return np.asarray(np.take(total, series) / len(by_slice) - SLICE_TIE_BREAK * behind)
 
 
 def _best_in_series(similarity: Floats, series: Ints) -> Floats:
