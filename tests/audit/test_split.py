@@ -217,6 +217,14 @@ def test_a_draw_meets_the_shares_to_within_a_group_and_fills_every_side(seed, co
         )
 
 
+def test_what_whole_scans_cannot_divide_does_not_skew_a_label_of_single_images():
+    sizes, strata = np.array([30, 30, *[1] * 130]), np.repeat([0, 1, 2], [2, 62, 68])
+    shares = np.array([0.15, 0.7, 0.15])
+    sides = draw(shares, [*map(str, range(132))], sizes, strata, np.full(132, -1), seed=0)
+    for label in 1, 2:
+        assert np.bincount(sides[strata == label]) == pytest.approx(shares * (strata == label).sum(), abs=2)
+
+
 def test_a_patients_own_cropped_copy_is_left_out_when_one_of_each_is_wanted(archive, tmp_path):
     images = save(write_patients(tmp_path / "in", range(6)), **{"p1-b": speckled(2).crop((12, 4, 186, 180))})
     index(archive, images, labels=write_table(tmp_path / "t.csv", HEADINGS, *rows_for(range(6))))

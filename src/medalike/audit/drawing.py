@@ -2,7 +2,8 @@
 
 Within a stratum, groups are ordered by a hash of the seed and their names, and that order is cut in
 proportion to what each side still lacks. So the result does not depend on the order of the groups, and new
-ones move only those next to a cut. What a stratum is too small to divide exactly, the next makes up for.
+ones move only those next to a cut. What a stratum cannot divide exactly, the next ones make up for, each
+by no more than the size of its largest group.
 """
 
 import math
@@ -61,10 +62,11 @@ def draw(shares: Floats, names: Sequence[str], sizes: Ints, strata: Ints, placed
             continue
         fixed, total = groups[placed[groups] >= 0], sizes[free].sum()
         lacking = shares * sizes[groups].sum() - np.bincount(placed[fixed], sizes[fixed], len(shares))
-        owed += lacking.clip(0) * total / lacking.clip(0).sum()
-        cuts = np.cumsum(owed.clip(0)) * total / owed.clip(0).sum()
+        due, largest = lacking.clip(0) * total / lacking.clip(0).sum(), sizes[free].max()
+        wanted = (due + owed * largest / max(np.abs(owed).max(), largest)).clip(0)
+        cuts = np.cumsum(wanted) * total / wanted.sum()
         sides[free] = np.searchsorted(cuts, np.cumsum(sizes[free]) - sizes[free] / 2)
-        owed -= np.bincount(sides[free], sizes[free], len(shares))
+        owed += due - np.bincount(sides[free], sizes[free], len(shares))
     _fill_empty_sides(sides, order[(placed[order] < 0) & (sizes[order] > 0)], sizes, len(shares))
     return sides
 
