@@ -67,6 +67,12 @@ def first(archive, kind):
     return archive.cohort(where={"kind": kind}).entries[0].case
 
 
+def test_trying_another_encoder_leaves_the_kinds_alone(mixed):
+    paths = [each.case.path for each in mixed.cohort().entries]
+    mixed.index(embeddings=np.random.default_rng(0).normal(size=(40, 8)), paths=paths, workers=1)
+    assert (mixed.status().encoder, counts(mixed)) == ("imported:embeddings", {"knees": 20, "lungs": 20})
+
+
 def test_kinds_are_named_after_their_folders_and_confine_the_answer(mixed, built):
     assert mixed.status().kinds == counts(mixed) == {"knees": 20, "lungs": 20}
     answer = mixed.search(built.knee)

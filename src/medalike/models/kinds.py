@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medalike.arrays import Ints, Mask, runs
-from medalike.encoders import Embeddings
+from medalike.encoders import DEFAULT_ENCODER, Embeddings
 from medalike.kinds.finding import Evidence, Names, find_kinds
 from medalike.kinds.headers import HeaderKind, header_kind
 from medalike.kinds.naming import Earlier, Naming, name_kinds
@@ -104,10 +104,13 @@ def _shown(database: Database) -> Callable[[str], str]:
 
 
 def _images_to_sort(database: Database) -> tuple[Ints, Embeddings, bool]:
-    """Return the images of the archive's encoder with their embeddings or, if it has none, all images."""
+    """Return the images of the encoder that has most, with their embeddings, or else all images.
+
+    The default encoder wins a tie, and then the oldest, so that trying another leaves the kinds alone.
+    """
     spaces = [space for space in all_spaces(database) if space.encoder]
-    active, images = database.setting("encoder"), {each: embedded_images(database, each) for each in spaces}
-    space = max(spaces, key=lambda each: (len(images[each]), each.encoder == active), default=None)
+    images = {each: embedded_images(database, each) for each in spaces}
+    space = max(spaces, key=lambda each: (len(images[each]), each.encoder == DEFAULT_ENCODER), default=None)
     if space and len(images[space]):
         return images[space], Embeddings(lazy_vectors(database, space, images[space])), True
     every_image = columns.hierarchy(database).image
