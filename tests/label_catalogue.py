@@ -12,6 +12,7 @@ class MemoryCatalogue:
     skipped: list = field(default_factory=list)
     identifiers: dict = field(default_factory=dict)
     stored_findings: list = field(default_factory=list)
+    header_ids: dict = field(default_factory=dict)
 
     def sources(self):
         return [str(folder) for folder in self.folders]
@@ -34,6 +35,12 @@ class MemoryCatalogue:
 
     def find(self, kind, text):
         return self.identifiers.get((kind, text), [])
+
+    def has_header_id(self, path):
+        return any(file.is_relative_to(path) for file in self.header_ids)
+
+    def is_header_id(self, patient_id, path=None):
+        return any(own == patient_id and at.is_relative_to(path or at) for at, own in self.header_ids.items())
 
     def findings(self):
         return self.stored_findings

@@ -2,7 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from archives import index, write_png
+from archives import index, write_png, write_table
 from dicom_files import item, phantom, write_dicom
 from pydicom import uid
 from structured_reports import coded, content, write_report
@@ -130,6 +130,101 @@ def test_forget_erases_a_patients_reports_and_no_others(hospital, tmp_path):
     assert traces() == []
     index(hospital, include_forgotten=True)
     assert found(hospital, "abscess") == {"acc0", "acc1"}
+
+
+def stored_words(folder, *words):
+    stored = b"".join(each.read_bytes() for each in folder.rglob("*") if each.is_file())
+    return [word for word in words if word.encode() in stored]
+
+
+def test_a_patients_folder_keeps_its_report_from_an_equal_accession_number(archive, tmp_path):
+    write_study(tmp_path / "top/ACC3/one", "one", 1)
+    write_study(tmp_path / "top/ACC3/two", "two", 2)
+    write_study(tmp_path / "top/other", "other", 3)
+    (tmp_path / "top/ACC3.txt").write_text("Carcinoma.")
+    index(archive, tmp_path / "top")
+    assert found(archive, "carcinoma") == set()
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize(("patients", "having"), [("77", {"a", "b"}), ("78", set())])
+def test_a_table_can_show_that_a_folder_is_no_one_case(archive, tmp_path, at_once, patients, having):
+    pictures = [write_png(tmp_path / "top/march" / f"{name}.png", seed) for seed, name in enumerate("ab")]
+    (tmp_path / "top/march/report.txt").write_text("Carcinoma.")
+    table = write_table(tmp_path / "t.csv", ("path", "patient_id"), *zip(pictures, patients, strict=True))
+    index(archive, tmp_path / "top", labels=table if at_once else None)
+    archive.label(table)
+    assert found(archive, "carcinoma") == having
+    index(archive)
+    assert found(archive, "carcinoma") == having
+
+
+@pytest.mark.parametrize("name", ["cd/a0.txt", "cd/report.txt", "cd.txt"])
+@pytest.mark.parametrize(
+    ("seed", "patient", "having"), [(50, "P2", set()), (50, "P1", {"a0"}), (10, "P2", {"a0"})]
+)
+def test_a_report_stays_only_with_the_same_picture_or_patient(archive, tmp_path, name, seed, patient, having):
+    write_study(tmp_path / "top/cd", "a", 1, slices=1)
+    (tmp_path / "top" / name).write_text("Carcinoma.")
+    index(archive, tmp_path / "top")
+    write_dicom(tmp_path / "top/cd/a0.dcm", phantom(seed), StudyInstanceUID="1.2.9", PatientID=patient)
+    for number in range(2):
+        write_png(tmp_path / f"top/{number}.png", number)
+        index(archive)
+        assert found(archive, "carcinoma") == having
+    index(archive, retry_skipped=True)
+    assert found(archive, "carcinoma") == {"a0"}
+
+
+def test_a_word_between_dots_is_part_of_a_name(archive, tmp_path):
+    for seed, name in enumerate(["Doe", "Doe.John", "Doe.Mary"]):
+        write_png(tmp_path / "top" / f"{name}.png", seed)
+        (tmp_path / "top" / f"{name}.txt").write_text(f"Of {name}.")
+    index(archive, tmp_path / "top")
+    assert notes(archive) == {name: f"Of {name}." for name in ["Doe", "Doe.John", "Doe.Mary"]}
+    for entry in archive.cohort().entries:
+        if "Mary" not in entry.case.path:
+            archive.forget(image=entry.case.id)
+    index(archive, prune=True)
+    assert notes(archive) == {"Doe.Mary": "Of Doe.Mary."}
+
+
+def test_forget_leaves_no_skipped_file_that_is_named_by_an_identifier(archive, tmp_path):
+    for seed, number in enumerate(["7000123", "7000124"]):
+        identifiers = {"PatientID": number, "AccessionNumber": f"A-{number[::-1]}"}
+        write_dicom(tmp_path / f"top/{seed}/image", phantom(seed), **identifiers)
+        (tmp_path / f"top/{seed}/report.txt").write_text("Cyst.")
+        (tmp_path / "top/ris" / number).mkdir(parents=True)
+        for name in f"{number}.txt", f"{number}/letter.pdf", f"A-{number[::-1]}_addendum.pdf":
+            (tmp_path / "top/ris" / name).write_text("Some words.")
+    index(archive, tmp_path / "top")
+    archive.forget(patient="7000123")
+    numbers = "7000123", "3210007", "7000124", "4210007"
+    assert stored_words(tmp_path / "archive", *numbers) == ["7000124", "4210007"]
+    (tmp_path / "top").rename(tmp_path / "moved")
+    archive.relocate(tmp_path / "top", tmp_path / "moved")
+    assert not [each for each in index(archive).messages if "fit no stored image" in each]
+    assert stored_words(tmp_path / "archive", *numbers) == ["7000124", "4210007"]
+
+
+@pytest.mark.parametrize("by", ["image", "study"])
+def test_what_came_from_reports_follows_them_after_an_export_is_read_back(hospital, tmp_path, by):
+    hospital.derive_labels(["abscess", "cyst"])
+    before = notes(hospital)
+    hospital.export(tmp_path / "out.csv", by=by)
+    edited = (tmp_path / "out.csv").read_text("utf-8-sig").replace("no listed finding", "checked")
+    (tmp_path / "out.csv").write_text(edited, "utf-8")
+    hospital.label(tmp_path / "out.csv")
+    assert notes(hospital) == before
+    (tmp_path / "top/texts/ACC1.txt").write_text("No abscess. A cyst.")
+    index(hospital)
+    hospital.derive_labels(["abscess", "cyst"])
+    cases = {Path(each.case.path).stem: each.case for each in hospital.cohort().entries}
+    assert [(cases[name].labels, cases[name].labels_derived) for name in ("acc0", "sr0")] == [
+        (["cyst"], True),
+        (["checked"], False),
+    ]
+    assert found(hospital, "abscess") == set()
 
 
 @pytest.mark.parametrize(

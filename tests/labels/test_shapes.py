@@ -185,6 +185,28 @@ def test_the_folder_of_a_patient_or_a_study_may_itself_be_the_source(tmp_path, s
     assert field_of(joined(tmp_path, "patient,study_id,label\n7,1,x\n8,1,y", catalogue)) == {1: "x"}
 
 
+@pytest.mark.parametrize(
+    ("folder", "header_id"),
+    [("patient_2/followup", ""), ("70002/followup", ""), ("p9/followup", ""), ("x/followup", "70009")],
+)
+def test_a_long_study_id_never_names_another_patients_folder(tmp_path, folder, header_id):
+    catalogue = of_files(tmp_path, "70001/first/a.dcm", f"{folder}/a.dcm")
+    if header_id:
+        catalogue.header_ids = {
+            tmp_path / "70001/first/a.dcm": "70001",
+            tmp_path / folder / "a.dcm": header_id,
+        }
+    rows = "patient,study_id,label\n70001,first,x\n70001,followup,y\n70002,other,z"
+    labelling = joined(tmp_path, rows, catalogue)
+    assert (field_of(labelling), problems_of(labelling)) == ({1: "x"}, [(3, "unmatched"), (4, "unmatched")])
+
+
+def test_neither_a_year_nor_a_pseudonym_makes_a_folder_another_patients(tmp_path):
+    catalogue = of_files(tmp_path, "2021/500001/a.dcm")
+    catalogue.header_ids = {tmp_path / "2021/500001/a.dcm": "subject-1"}
+    assert field_of(joined(tmp_path, "mrn,accession,label\n70001,500001,x", catalogue)) == {1: "x"}
+
+
 def test_a_study_id_that_names_nothing_leaves_the_patient_as_the_key(tmp_path):
     labelling = joined(tmp_path, "study_id,mrn,label\n1,A,x", of_identifiers("patient", "patient", "A"))
     assert (labelling.level, field_of(labelling), labelling.patients) == ("patient", {1: "x"}, {})

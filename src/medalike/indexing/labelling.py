@@ -15,11 +15,11 @@ from medalike.models.kinds import update_kinds
 from medalike.models.resolving import MethodChoice, ResolvedMethod, resolve_method
 from medalike.queries.linking import stored_image
 from medalike.records import LabelChange, OnProgress, Progress, Unit, ignore_progress
-from medalike.store import Database
+from medalike.store import Database, reports
 from medalike.store.cache import columns
 from medalike.store.erasure import tombstones
 from medalike.store.fields import field_names
-from medalike.store.ingest import edits, history
+from medalike.store.ingest import edits, exported, history
 from medalike.store.ingest.labelling import StoredCatalogue, store_labelling
 from medalike.store.ingest.patients import count_undecided
 from medalike.store.read import text
@@ -28,7 +28,10 @@ _UNDECIDED = (
     "Images whose patient id several people have, and which were given to none of them: {:,}. Add a column "
     "'issuer' with the IssuerOfPatientID or InstitutionName of the one you mean."
 )
-
+_SHARED_REPORTS = (
+    "Reports that are now left out, since their folders hold several patients: {:,}. Name each after its "
+    "image."
+)
 _FORGOTTEN_PATIENT = Problem(
     None,
     "forgotten",
@@ -126,11 +129,16 @@ def apply_table(database: Database, table: LabelTable, *, dry_run: bool) -> Labe
     """Matches a table's rows to the stored images and, unless this is a dry run, stores its labels."""
     with database.reading() if dry_run else database.writing():
         labelling = join(table, StoredCatalogue(database))
+        exported.drop_repeats(database, labelling, marks_derived=table.marks_derived)
         report = store_labelling(database, labelling, table, dry_run=dry_run)
-        if not dry_run and (count := count_undecided(database, set().union(*labelling.patients.values()))):
-            problem = Problem(None, "ambiguous", _UNDECIDED.format(count))
-            return replace(report, problems=(*report.problems, problem))
-    return report
+        if dry_run or not labelling.patients:
+            return report
+        counts = {
+            _UNDECIDED: count_undecided(database, set().union(*labelling.patients.values())),
+            _SHARED_REPORTS: reports.drop_shared(database),
+        }
+    problems = (Problem(None, "ambiguous", text.format(count)) for text, count in counts.items() if count)
+    return replace(report, problems=(*report.problems, *problems))
 
 
 def apply_folders(database: Database, roots: Sequence[Path]) -> LabelReport:

@@ -19,6 +19,7 @@ from medalike.records import OnProgress, Progress
 from medalike.sources.addresses import is_url
 from medalike.store import Database, locations, reports
 from medalike.store.erasure import tombstones
+from medalike.store.read.identifiers import identifiers_in
 from medalike.store.reports import Candidate, Neighbour, Subjects
 
 MAX_TEXT_BYTES = 1 << 20
@@ -31,7 +32,6 @@ _REPORT_WORD = re.compile(
     r"[ _.-]*(reports?|findings|impression|befund|bericht|informe|referto|rapport|laudo|verslag)[ _.-]*",
     re.IGNORECASE,
 )
-_SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,4}){0,2}")
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 
@@ -50,7 +50,7 @@ class ReportReader:
     def __init__(self, database: Database, on_progress: OnProgress) -> None:
         self._database = database
         self._on_progress = on_progress
-        self._unmatched = 0
+        self._unmatched: list[str] = []
         self.stored = 0
         self._is_complete = True
 
@@ -82,12 +82,12 @@ class ReportReader:
                 database.set_setting(setting, stamp.hexdigest())
 
     def messages(self) -> list[str]:
-        if not self._unmatched:
+        """A forgotten patient's reports fit no image either, but their locations are erased by now."""
+        if not (count := sum(locations.is_recorded(self._database, path) for path in self._unmatched)):
             return []
         return [
-            f"Reports that fit no stored image, or several patients', and were left out: "
-            f"{self._unmatched:,}. Name a text file after its image or accession number, and index the study "
-            "of a Structured Report."
+            f"Reports that fit no stored image, or several patients', and were left out: {count:,}. Name a "
+            "text file after its image or accession number, and index the study of a Structured Report."
         ]
 
     def _read(self, candidate: Candidate, pacs: Pacs | None, sources: set[str]) -> list[int]:
@@ -96,8 +96,12 @@ class ReportReader:
         try:
             if not candidate.is_structured:
                 subjects = _subjects_by_name(database, Path(path), sources)
-                if candidate.is_stored and (not subjects or subjects == reports.subjects_of(database, path)):
-                    return []
+                if candidate.is_stored:
+                    if not subjects or subjects == (before := reports.subjects_of(database, path)):
+                        return []
+                    if not reports.are_one_case(database, before, subjects):
+                        self._unmatched.append(path)
+                        return reports.set_aside(database, path)
                 text = _read_text(Path(path)) if subjects else ""
             elif candidate.is_stored:
                 return []
@@ -110,7 +114,7 @@ class ReportReader:
             return reports.set_aside(database, path, str(error))
         if not subjects:
             if candidate.is_structured or _REPORT_WORD.search(" ".join(Path(path).parts[-2:])):
-                self._unmatched += 1
+                self._unmatched.append(path)
             return reports.drop(database, [path])
         self.stored += 1
         return reports.store(database, candidate.location, text, subjects)
@@ -118,8 +122,11 @@ class ReportReader:
 
 def is_forgotten_report(database: Database, path: str, *, include_forgotten: bool) -> bool:
     """Returns whether a skipped file is a forgotten report. `include_forgotten` removes its tombstones."""
-    names = _names(Path(path)) if path.lower().endswith(".txt") else []
-    by_name = [tombstones.report_name(database.keyed_hash("accession", name)) for name in names]
+    if tombstones.is_empty(database):
+        return False
+    by_name = list(map(tombstones.report_name, identifiers_in(database, path)))
+    if path.lower().endswith(".txt"):
+        by_name += [tombstones.report_name(database.keyed_hash("accession", n)) for n in _names(Path(path))]
     if include_forgotten:
         tombstones.remove(database, [tombstones.report(path), *by_name])
     if tombstones.contains_any(database, [tombstones.report(path)]):
@@ -175,22 +182,28 @@ def _subjects_by_name(database: Database, path: Path, sources: set[str]) -> Subj
         prefix = f"{path.parent}{os.sep}{name}"
         beside = reports.neighbours(database, f"{prefix}.", _MAX_STUDY_FILES)
         beside += reports.neighbours(database, prefix, 1)
-        if beside := [each for each in beside if _SUFFIXES.fullmatch(each.path, len(prefix))]:
+        if beside := [each for each in beside if locations.EXTENSIONS.fullmatch(each.path, len(prefix))]:
             return Subjects(files=frozenset(each.file for each in beside))
         folders = [Path(prefix + suffix) for suffix in ("", ".zip", ".ZIP")] if name.strip(".") else []
-        found = next(filter(None, (_one_study(database, each, sources) for each in folders)), Subjects())
-        if found := found or reports.studies_with(
-            database, uid=name if name.isascii() else "", accession=name
-        ):
-            return found
+        numbered = reports.studies_with(database, uid=name if name.isascii() else "", accession=name)
+        for folder in folders:
+            if inside := _images_in(database, folder):
+                # The folder may be named by a patient's id that is also someone else's accession number.
+                within = numbered.studies & {each.study for each in inside}
+                return _one_study(inside, folder, sources) or Subjects(within)
+        if numbered:
+            return numbered
     bare = _REPORT_WORD.sub("", path.stem, count=1)
     is_generic = bare != path.stem and re.fullmatch(r"\d{0,2}", bare)
-    return _one_study(database, path.parent, sources) if is_generic else Subjects()
+    return _one_study(_images_in(database, path.parent), path.parent, sources) if is_generic else Subjects()
 
 
-def _one_study(database: Database, folder: Path, sources: set[str]) -> Subjects:
+def _images_in(database: Database, folder: Path) -> list[Neighbour]:
+    return reports.neighbours(database, f"{folder}{os.sep}", _MAX_STUDY_FILES)
+
+
+def _one_study(inside: list[Neighbour], folder: Path, sources: set[str]) -> Subjects:
     """Returns the studies of the images in a folder, if they can be those of one examination."""
-    inside = reports.neighbours(database, f"{folder}{os.sep}", _MAX_STUDY_FILES)
     uids, patients = {each.study_uid for each in inside} - {""}, {each.patient for each in inside} - {None}
     if len(uids) > 1 or len(patients) > 1 or len(inside) == _MAX_STUDY_FILES:
         return Subjects()

@@ -36,6 +36,7 @@ from medalike.store.ingest import files, redrawing, scans
 _SCAN_REPORT_EVERY = 500
 _PACS_FILES_ASSUMED = 128
 """Sizes the pool and its batches, since a PACS is read before its number of new files is known."""
+_LOST_SOURCE = "the source {} is gone or empty; mount it, or follow it with 'medalike relocate'"
 _LABEL_CHANGE_MESSAGES = {
     "overwritten": "Labelled files that now hold other pixels: {:,}. Their labels were not carried over; "
     "run 'medalike label' again.",
@@ -83,7 +84,7 @@ class _Run:
         self._reports = ReportReader(database, job.on_progress)
         self._checked = self._redrawn = self._withdrawn = 0
         self._incomplete = {scope: reason for scope, reason in job.selection.unapproved.items() if reason}
-        self._pruning_obstacles = [f"the source {root} is gone; mount it" for root in job.selection.offline]
+        self._pruning_obstacles = list(map(_LOST_SOURCE.format, job.selection.offline))
         with database.writing():
             redrawing.adopt_reading_version(database)
             self._scan = scans.Scan(database, job.spaces, retry_skipped=job.retry_skipped)
@@ -140,10 +141,10 @@ class _Run:
         report.complete = not problems
         self._reports.read()
         report.reports = self._reports.stored
-        report.messages += self._reports.messages()
         with self._database.writing():
             report.forgotten = len(self._forgotten) + self._forgotten_reports
             report.messages += erasing.erase_locations(self._database, self._forgotten)
+            report.messages += self._reports.messages()
             self._label_changes["overwritten"] = (
                 files.drop_overwritten(self._database) - self._overwritten_before
             )
@@ -271,7 +272,7 @@ def _lost_source(database: Database, scan: scans.Scan, roots: Sequence[str]) -> 
         is_nested = not scanned.isdisjoint(Path(source).parents)
         is_scanned = Path(source) in scanned or (is_nested and not scan.was_file(source))
         if is_scanned and scan.has_lost_all(source):
-            return f"the source {source} is gone or empty; mount it, or follow it with 'medalike relocate'"
+            return _LOST_SOURCE.format(source)
     for folder in scan.folders_with_missing():
         if (
             locations.was_mount_point(database, folder)

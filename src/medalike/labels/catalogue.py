@@ -32,5 +32,11 @@ class Catalogue(PathCatalogue, Protocol):
     def find(self, kind: IdentifierKind, text: str) -> list[Match]:
         """Returns every target whose identifier of this kind is exactly `text`."""
 
+    def has_header_id(self, path: str) -> bool:
+        """Returns whether this file, or one in this folder, has a patient id in its header."""
+
+    def is_header_id(self, patient_id: str, path: str | None = None) -> bool:
+        """Returns whether a file has this id in its header: any, or this file, or one in this folder."""
+
     def findings(self) -> list[str]:
         """Returns the distinct labels that are already stored."""

@@ -74,7 +74,7 @@ def join(table: LabelTable, catalogue: Catalogue) -> Labelling:
 
     patients: dict[int, tuple[Values, ...]] = {}
     if PATIENT in table.columns:
-        column = _patients(table, matched, problems)
+        column = _patients(table, catalogue, matched, problems)
         # An image filed under two patients links them, so identical files may name different patients.
         for target, row in _FieldResolver(PATIENT, column, table.lines, problems).assignments(matches):
             if row != _CONFLICT and column[row] not in (named := patients.get(target, ())):
@@ -195,8 +195,13 @@ def _in_canonical_spelling(labels: list[Values], catalogue: Catalogue) -> list[V
     return [respelled[findings] for findings in labels]
 
 
-def _patients(table: LabelTable, matched: list[int], problems: list[Problem]) -> list[Values]:
-    """Returns each row's (issuer, patient id). Rounded ids are left out, since they would merge patients."""
+def _patients(
+    table: LabelTable, catalogue: Catalogue, matched: list[int], problems: list[Problem]
+) -> list[Values]:
+    """Returns each row's (issuer, patient id). Rounded ids are left out, since they would merge patients.
+
+    An id that may have lost its zeros is only reported, since it still keeps its own rows together.
+    """
     damage = DamageCheck(table.patients, KEY_NOUNS["patient"])
     column: list[Values] = [()] * len(table.lines)
     pairs: dict[Values, Values] = {}
@@ -205,6 +210,8 @@ def _patients(table: LabelTable, matched: list[int], problems: list[Problem]) ->
             problems.append(Problem(table.lines[row], "damaged", cause))
         elif patient:
             pair = str(table.issuers[row]), str(plain(patient))
+            if pair not in pairs and (cause := damage.lost_zeros(pair[1], catalogue.is_header_id)):
+                problems.append(Problem(table.lines[row], "damaged", cause))
             column[row] = pairs.setdefault(pair, pair)
     return column
 

@@ -1,14 +1,15 @@
 """Decides what a table's keys name, where the heading alone does not say.
 
 An `image_id` may be the archive's id or a file's name, and a `study_id` a UID or a folder's name. The
-archive settles it: the keys are taken as identifiers if any is a stored one, and otherwise as names.
+archive settles it: the keys are taken as identifiers if any is a stored one, and otherwise as names. A name
+can fit by chance, so it does not count where headers or folders show that the images are another patient's.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 from medalike.labels import marks
 from medalike.labels.catalogue import Catalogue
@@ -60,14 +61,17 @@ def _name(path: str) -> str:
     return fold_case(split(slashed(path))[1])
 
 
-def _file_names(catalogue: Catalogue, wanted: Collection[str]) -> set[str]:
-    """Returns those of the wanted names that a stored file has, with or without its extension."""
-    return {name for path in catalogue.paths("") for name in spellings(_name(path)) if name in wanted}
+def _file_names(catalogue: Catalogue, wanted: Collection[str]) -> dict[str, str]:
+    """Returns those of the wanted names that a file has, with or without its extension, with its path."""
+    return {name: path for path in catalogue.paths("") for name in spellings(_name(path)) if name in wanted}
 
 
 def _by_file_names(table: LabelTable, catalogue: Catalogue) -> LabelTable | None:
     keys = {_name(key): key for key in table.keys if key}
-    if not _is_evidence({keys[name] for name in _file_names(catalogue, keys)}, table):
+    found = _file_names(catalogue, keys)
+    if not _is_evidence({keys[name] for name in found}, table):
+        return None
+    if table.key_kind == "patient" and any(map(catalogue.has_header_id, found.values())):
         return None
     return replace(table, key_kind="path", names_files=True)
 
@@ -121,12 +125,15 @@ def _by_folder_names(table: LabelTable, catalogue: Catalogue) -> LabelTable | No
             folders[spelling].append(folder)
 
     keys, known, found_keys, is_confirmed = [], {}, set(), False
+    owners = _FolderOwners(catalogue, set(table.patients) - {""}, outside)
     for key, patient in zip(table.keys, table.patients, strict=True):
         fitting = folders.get(fold_case(key), [])
-        if own := [folder for folder in fitting if patient and _lies_under(folder, patient, outside)]:
-            fitting, is_confirmed = own, True
-        elif patient and len(key) < _DISTINCTIVE_LENGTH:
-            fitting = []
+        if patient:
+            verdicts = {folder: owners.is_of(patient, folder, key) for folder in fitting}
+            own = [folder for folder in fitting if verdicts[folder]]
+            possible = [folder for folder in fitting if verdicts[folder] is None]
+            fitting = own or (possible if len(key) >= _DISTINCTIVE_LENGTH else [])
+            is_confirmed |= bool(own)
         if fitting:
             found_keys.add(key)
         keys.append(key and f"study {key} of {patient}")
@@ -136,19 +143,40 @@ def _by_folder_names(table: LabelTable, catalogue: Catalogue) -> LabelTable | No
     return replace(table, key_kind="path", keys=keys, known_paths=known)
 
 
-def _lies_under(folder: str, patient: str, outside: Collection[str]) -> bool:
-    """Returns whether the nearest patient's folder above this one is this patient's, as `p07` is for 7.
+class _FolderOwners:
+    """Tells whose a study's folder is, from its files' headers, or else from the folders above it."""
 
-    Of the folders `outside` the sources, only the parent counts: the others say where the images are kept.
-    """
-    wanted = fold_case(patient)
-    for depth, above in enumerate(folders_above(folder)):
-        if depth and above in outside:
-            break
-        name = _name(above)
-        number = _PATIENT_PREFIX.sub("", name)
-        if _PATIENT_PREFIX.sub("", wanted) == number:
-            return True
-        if number.isdecimal():
-            break
-    return False
+    def __init__(self, catalogue: Catalogue, patients: set[str], outside: Collection[str]) -> None:
+        self._catalogue, self._patients, self._outside = catalogue, patients, outside
+        self._numbers = {_PATIENT_PREFIX.sub("", fold_case(patient)) for patient in patients}
+
+    def is_of(self, patient: str, folder: str, key: str) -> bool | None:
+        """Returns whether the folder that `key` names is this patient's, or None if nothing says."""
+        catalogue = self._catalogue
+        if self._uses_header_ids and catalogue.has_header_id(folder):
+            return catalogue.is_header_id(patient, folder)
+        # A folder that is named after the id in its headers is a patient's, and no study's.
+        return False if catalogue.is_header_id(key, folder) else self._lies_under(patient, folder)
+
+    @cached_property
+    def _uses_header_ids(self) -> bool:
+        """Headers may hold pseudonyms, which contradict no table."""
+        return any(map(self._catalogue.is_header_id, self._patients))
+
+    def _lies_under(self, patient: str, folder: str) -> bool | None:
+        """Goes by the nearest patient's folder above this one, such as `p07` for the patient 7.
+
+        Of the folders outside the sources, only the parent counts: the others say where the images are kept.
+        """
+        wanted = _PATIENT_PREFIX.sub("", fold_case(patient))
+        for depth, above in enumerate(folders_above(folder)):
+            if depth and above in self._outside:
+                break
+            number = _PATIENT_PREFIX.sub("", name := _name(above))
+            if number == wanted:
+                return True
+            if number in self._numbers or (number.isdecimal() and not name.isdecimal()):
+                return False
+            if number.isdecimal():  # it may as well be a year
+                break
+        return None

@@ -63,6 +63,8 @@ class LabelTable:
     problems: list[Problem]
     other_key: tuple[KeyKind, str, list[str]] | None
     """The kind, heading and cells of a key to use if the first matches nothing."""
+    marks_derived: bool
+    """Whether it says which labels were derived from reports, as an exported table does."""
     names_files: bool = False
     """Whether a path may not be a folder's."""
     known_paths: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -168,6 +170,7 @@ def _read_sheet(
         has_row_per_finding=labels.has_row_per_finding,
         problems=labels.problems,
         other_key=_other_key(layout, keys, column),
+        marks_derived="labels_derived" in layout.headings,
     )
 
 

@@ -5,6 +5,7 @@ is one range of the index.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from medalike.imaging import containers
 from medalike.sources import addresses
 from medalike.sources.addresses import QueryFilter, is_url
 from medalike.store.database import Database
+
+EXTENSIONS = re.compile(r"(\.(dcm|jpe?g|nii|ome|png|tiff?))?(\.[a-z]\w{0,4})?(\.gz)?$", re.IGNORECASE)
+"""What follows a file's stem. Other words between dots belong to it, as in `Smith.John.jpg`."""
 
 _VIEWER = "viewer_url"
 
@@ -100,6 +104,11 @@ def subtree(path: str) -> tuple[bytes, bytes, bytes]:
 def in_subtree(column: str = "path") -> str:
     """Returns an SQL condition on a column of paths, whose parameters come from `subtree`."""
     return f"({column} = ?1 OR ({column} >= ?2 AND {column} < ?3))"
+
+
+def is_recorded(database: Database, path: str) -> bool:
+    """Returns whether a file at this path is indexed, or listed as skipped."""
+    return bool(database.value("SELECT 1 FROM locations WHERE path = ?", os.fsencode(path)))
 
 
 def holds_images(database: Database, path: str) -> bool:

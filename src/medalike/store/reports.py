@@ -3,6 +3,7 @@
 Text is stored only once a report is linked to something, so that `forget` can always reach it.
 """
 
+import json
 import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -25,6 +26,10 @@ TEXTS = (
 
 _IS_GONE = "path NOT IN (SELECT path FROM locations)"
 _STRUCTURED = "%is a structured report, not an image%"
+_OUTDATED = (
+    "The images of this report were replaced; if it is about the new ones, save it again or give "
+    "--retry-skipped."
+)
 
 
 class Candidate(NamedTuple):
@@ -63,8 +68,9 @@ def candidates(database: Database) -> list[Candidate]:
         "(reports.size, reports.modified) IS (locations.size, locations.modified) "
         "FROM locations LEFT JOIN reports USING (path) WHERE skipped IS NOT NULL AND +file IS NULL "
         "AND locations.size IS NOT NULL AND (skipped LIKE ?1 OR CAST(path AS TEXT) LIKE '%.txt') "
-        "ORDER BY path",
+        "AND skipped != ?2 ORDER BY path",
         _STRUCTURED,
+        _OUTDATED,
     )
     return [Candidate(Location(os.fsdecode(row[0]), *row[1:3]), bool(row[3]), bool(row[4])) for row in rows]
 
@@ -133,8 +139,39 @@ def drop(database: Database, paths: Iterable[str]) -> list[int]:
     return images
 
 
-def set_aside(database: Database, path: str, reason: str) -> list[int]:
-    """Records why a file is no report, and drops any earlier text of it."""
+def drop_shared(database: Database) -> int:
+    """Deletes the reports of folders that turn out to hold several patients, and returns their number."""
+    query = (
+        "SELECT path FROM reports WHERE id IN (SELECT report FROM report_links GROUP BY report "
+        "HAVING count(study) > 1) AND 1 < (SELECT count(DISTINCT coalesce(patient, "
+        "(SELECT min(stated.patient) FROM stated_patients stated WHERE stated.image = hierarchy.image))) "
+        "FROM report_links CROSS JOIN hierarchy USING (study) WHERE report = reports.id)"
+    )
+    paths = list(map(os.fsdecode, database.column(query)))
+    database.record_changes(drop(database, paths), [FIELD])
+    return len(paths)
+
+
+def are_one_case(database: Database, one: Subjects, other: Subjects) -> bool:
+    """Returns whether the two share a picture or a header's patient. Overwritten files count too."""
+    query = (
+        "SELECT pixel_hash, patient FROM studies JOIN series ON study = studies.id "
+        "JOIN files ON series = series.id JOIN images ON file = files.id WHERE {}.id " + IN_IDS
+    )
+    first, second = (
+        {
+            value
+            for table, rows in (("studies", each.studies), ("files", each.files))
+            for row in database.execute(query.format(table), json.dumps(list(rows)))
+            for value in row
+        }
+        for each in (one, other)
+    )
+    return bool(first & second - {None})
+
+
+def set_aside(database: Database, path: str, reason: str = _OUTDATED) -> list[int]:
+    """Records why a file is no report on the stored images, and drops any earlier text of it."""
     database.execute("UPDATE locations SET skipped = ? WHERE path = ?", reason, os.fsencode(path))
     return drop(database, [path])
 

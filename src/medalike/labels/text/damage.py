@@ -50,6 +50,11 @@ class DamageCheck:
         intact = self._keeps_digits or key != digits or digits[_SPREADSHEET_DIGITS:].strip("0")
         return None if intact else self._rounded
 
+    def lost_zeros(self, key: str, exists: Callable[[str], bool]) -> str | None:
+        """Checks whether a number that need not exist does so only with leading zeros."""
+        cause = self.cause_of_miss(key, exists) if key.isdecimal() and not self._keeps_zeros else None
+        return cause if cause and not exists(key) else None
+
     def cause_of_ambiguity(self, key: str, exists: Callable[[str], bool]) -> str | None:
         """Checks whether a key that matches would also match with leading zeros, which it may have lost."""
         if not key.isdecimal() or isinstance(key, TextCell) or self._keeps_zeros:

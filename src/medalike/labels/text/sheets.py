@@ -174,7 +174,7 @@ def _bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
 def _find_header(head: list[str], score: HeaderScore) -> tuple[int | None, str]:
     """Returns the index of the header line, if any, and the delimiter with which it scores highest."""
     declared = re.match(r'"?sep=(.)', head[0], re.IGNORECASE) if head else None
-    best, start, delimiter = 0, None, ","
+    best, widest, start, delimiter = 0, 0, None, ","
     for index in range(1 if declared else 0, len(head)):
         for candidate in declared[1] if declared else _DELIMITERS:
             try:
@@ -182,8 +182,10 @@ def _find_header(head: list[str], score: HeaderScore) -> tuple[int | None, str]:
                 cells = next(csv.reader(head[index:], delimiter=candidate, skipinitialspace=True))
             except csv.Error:
                 continue
-            if (found := score([cell.strip() for cell in cells])) > best:
-                best, start, delimiter = found, index, candidate
+            found = score([cell.strip() for cell in cells])
+            # Headings are compared without punctuation, so ",path" scores as well undivided.
+            if found > best or (found == best and index == start and len(cells) > widest):
+                best, widest, start, delimiter = found, len(cells), index, candidate
     return start, delimiter
 
 

@@ -25,11 +25,14 @@ from medalike.store.erasure.scope import ErasureRequest, ErasureScope
 from medalike.store.erasure.tombstones import Tombstone
 from medalike.store.read import lookup
 from medalike.store.read import patients as stored_patients
+from medalike.store.read.identifiers import identifiers_in
 
 _MAX_LISTED_COPIES = 50
 _STEPS_UP_TO_STUDY = 4
 """From an instance's URL, .../studies/UID/series/UID/instances/UID, up to its study's."""
-_SUFFIX = re.compile(r"(\.[A-Za-z]+)+$")
+_SUFFIXES = re.compile(r"(\.[A-Za-z]\w*)+")
+_HAS_KEY = "SELECT 1 FROM patients WHERE key = ?"
+_SKIPPED = f"SELECT path FROM locations WHERE skipped IS NOT NULL AND +file IS NULL AND {reports.NOT_STORED}"
 
 
 def preview(database: Database, request: ErasureRequest) -> Erasure:
@@ -187,8 +190,10 @@ def _delete(database: Database, found: ErasureScope) -> list[str]:
     numbers = database.values_for(f"SELECT accession FROM studies WHERE id {IN_IDS}", found.studies) - {None}
     numbers |= {database.keyed_hash("accession", uid) for uid, _ in studies if uid}
     _delete_rows(database, found)
+    numbers |= {key for key, _, _ in patients if not database.value(_HAS_KEY, key)}
     to_add += map(tombstones.report_name, numbers)
     to_add += map(tombstones.report, reports.erase_traces(database, report_paths))
+    _delete_named(database, numbers)
     sources = locations.sources(database)
     to_add += [*_patient_tombstones(database, patients), *_study_tombstones(database, studies)]
     to_add += map(tombstones.location, _delete_locations(database, paths, sources))
@@ -288,6 +293,13 @@ def _delete_rows(database: Database, found: ErasureScope) -> None:
     label_history.erase(database, patients)
 
 
+def _delete_named(database: Database, identifiers: set[bytes]) -> None:
+    """Deletes the skipped files that are named by any of these hashed identifiers."""
+    skipped = database.column(_SKIPPED) if identifiers else []
+    named = [(path,) for path in skipped if identifiers & identifiers_in(database, os.fsdecode(path))]
+    database.execute_many("DELETE FROM locations WHERE path = ?", named)
+
+
 def _delete_locations(database: Database, paths: list[str], sources: list[str]) -> set[str]:
     """Deletes the skipped files and the sources whose paths may hold the patient's name.
 
@@ -298,11 +310,10 @@ def _delete_locations(database: Database, paths: list[str], sources: list[str]) 
     erased: set[str] = set()
     for path in paths:
         erased.add(location := _highest_empty_folder(database, path, roots))
-        if location == path and _SUFFIX.search(path):
-            stem = _SUFFIX.sub("", path)
-            query = "SELECT path FROM locations WHERE path >= ? AND path < ? AND +file IS NULL"
+        if location == path and (stem := locations.EXTENSIONS.sub("", path)) != path:
+            query = f"{_SKIPPED} AND path >= ? AND path < ?"
             beside = map(os.fsdecode, database.column(query, *locations.prefix_range(f"{stem}.")))
-            erased.update(each for each in beside if _SUFFIX.sub("", each) == stem)
+            erased.update(each for each in beside if _SUFFIXES.fullmatch(each, len(stem)))
     for bounds in map(locations.subtree, erased):
         database.execute(f"DELETE FROM locations WHERE {locations.in_subtree()} AND +file IS NULL", *bounds)
         database.execute(f"DELETE FROM sources WHERE {locations.in_subtree('root')}", *bounds)

@@ -36,6 +36,8 @@ class ErasureRequest:
             raise QueryError("--issuer says whose patient id is meant; give --patient too.")
         if self.with_image is not None and self.patient is None:
             raise QueryError("--with-image says which of the people with an id is meant; give --patient too.")
+        if not all(isinstance(each, str | None) for each in vars(self).values()):
+            raise QueryError("An id is text; give it as a string, with any leading zeros.")
         if any(text is not None and not text.strip() for text in (self.patient, self.study, self.image)):
             raise QueryError("The id to forget is blank; give one.")
 

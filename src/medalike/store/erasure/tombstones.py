@@ -92,9 +92,9 @@ def report(path: str) -> Tombstone:
     return "report", path
 
 
-def report_name(accession_hash: bytes) -> Tombstone:
-    """Returns the tombstone of text files named by a study's accession number or UID, wherever they lie."""
-    return "report name", accession_hash
+def report_name(identifier_hash: bytes) -> Tombstone:
+    """Returns the tombstone of files named by a patient id, accession number or UID, wherever they lie."""
+    return "report name", identifier_hash
 
 
 def add(database: Database, tombstones: Iterable[Tombstone]) -> None:
@@ -115,7 +115,7 @@ def contains_any(database: Database, tombstones: Iterable[Tombstone]) -> bool:
 
 def may_index(database: Database, entry: FileEntry | SkippedEntry, *, include_forgotten: bool) -> bool:
     """Returns whether `index` may store an entry. `include_forgotten` removes the entry's tombstones."""
-    if _is_empty(database):
+    if is_empty(database):
         return True
     path = entry.location.path
     if include_forgotten:
@@ -178,7 +178,7 @@ def returned_patients(database: Database) -> dict[int, list[Tombstone]]:
     """Returns the forgotten patients to whom a label table has given images, with their tombstones."""
     query = f"SELECT id, key, issuer, {patients.WITHOUT_IDENTITY} FROM patients WHERE id > ?"
     checked = int(database.setting(_LAST_CHECKED_PATIENT) or 0)
-    rows = [] if _is_empty(database) else database.execute(query, checked)
+    rows = [] if is_empty(database) else database.execute(query, checked)
     tombstones = (
         (
             row,
@@ -214,7 +214,7 @@ def _tombstones_of_file(database: Database, entry: FileEntry) -> Iterator[Tombst
             yield from starmap(perceptual, product(own.probes(), {False, not own.is_exact}))
 
 
-def _is_empty(database: Database) -> bool:
+def is_empty(database: Database) -> bool:
     return not database.value("SELECT 1 FROM forgotten LIMIT 1")
 
 

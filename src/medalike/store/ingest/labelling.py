@@ -340,6 +340,23 @@ class StoredCatalogue:
             matches.append(Match(Target(level, 0), None))
         return matches
 
+    def has_header_id(self, path: str) -> bool:
+        query = (
+            "SELECT 1 FROM locations CROSS JOIN hierarchy USING (file) "
+            f"WHERE {locations.in_subtree()} AND patient IS NOT NULL LIMIT 1"
+        )
+        return bool(self._database.value(query, *locations.subtree(os.path.normpath(path))))
+
+    def is_header_id(self, patient_id: str, path: str | None = None) -> bool:
+        query = (
+            "SELECT 1 FROM patients CROSS JOIN studies ON patient = patients.id "
+            "CROSS JOIN series ON study = studies.id CROSS JOIN files ON series = series.id "
+            "CROSS JOIN locations INDEXED BY locations_by_file ON file = files.id "
+            f"WHERE {locations.in_subtree() if path else 'true'} AND key = ? LIMIT 1"
+        )
+        bounds = locations.subtree(os.path.normpath(path)) if path else ()
+        return bool(self._database.value(query, *bounds, self._database.keyed_hash("patient", patient_id)))
+
     def findings(self) -> list[str]:
         if not self._database.value("SELECT 1 FROM sqlite_schema WHERE name = 'labels_findings'"):
             # An archive of format 1, in a dry run.
