@@ -64,7 +64,7 @@ def test_a_stored_image_is_known_by_its_file_its_id_or_its_vector(imported, imag
     by_file = imported.search(images / "3.dcm")
     stored = imported.search(images / "3.dcm", same_patient=True).hits[0]
     assert (stored.path, by_file.left_out) == (str(images / "3.dcm"), 2)
-    for query in (stored.id, VECTORS[3], VECTORS[3:4].astype(np.float16)):
+    for query in (stored.id, VECTORS[3], VECTORS[3:4].astype(np.float16), VECTORS[3] * 1.004):
         assert names(imported.search(query)) == names(by_file)
     assert not {"3", "11"} & set(names(imported.search(VECTORS[3] + 0.2, patient="P3")))
 
@@ -76,7 +76,8 @@ def test_what_it_cannot_answer_says_why(imported, images, clinic):
         (np.ones(7), {}, "one vector of 8"),
         (np.full(8, np.nan), {}, "NaN"),
         (VECTORS[0], {"box": (0, 0, 4, 4)}, "no frames, window or box"),
-        ("absent.npy", {}, "cannot be read"),
+        ("absent.npy", {}, "does not exist"),
+        (VECTORS[0], {"patient": np.int64(7)}, "give it as a string"),
     ]:
         with pytest.raises(QueryError, match=cause):
             imported.search(query, **options)
@@ -95,6 +96,31 @@ def test_more_can_be_added_but_never_another_models(imported, images):
     imported.forget(patient="P0")
     imported.index(embeddings=VECTORS, paths=PATHS, workers=1)
     assert imported.status().methods == {"encoder": 15}
+
+
+def test_images_without_a_vector_are_named_as_the_cause_and_survive_an_export(imported, images, tmp_path):
+    write_png(images / "new.png", 70)
+    imported.index(labels=write_table(tmp_path / "t.csv", ("path", "label"), *((n, "x") for n in PATHS)))
+    for call in imported.suggest, imported.evaluate:
+        with pytest.raises(MedalikeError, match=r"\b1\b.* with 'medalike index --embeddings"):
+            call()
+    assert any("--embeddings" in each for each in imported.audit().notes)
+    imported.export(tmp_path / "out", vectors=True)
+    report = imported.index(embeddings=tmp_path / "out/vectors.npy", paths=tmp_path / "out/manifest.csv")
+    assert all(each in " ".join(report.messages) for each in ["imported:vectors: 16.", "all NaN"])
+
+
+def test_paths_may_be_saved_with_a_column_of_row_numbers(archive, images, tmp_path):
+    table = write_table(tmp_path / "t.csv", ("", "path"), *enumerate(PATHS))
+    assert "embeddings: 16." in archive.index(images, embeddings=VECTORS, paths=table, workers=1).messages[0]
+
+
+def test_a_picture_in_a_npy_file_is_no_vector(clinic_copy, tmp_path):
+    np.save(tmp_path / "query.npy", pixels := (phantom(99) // 16).astype(np.uint8))
+    with Archive.open(clinic_copy) as archive:
+        assert names(archive.search(tmp_path / "query.npy")) == names(archive.search(pixels))
+        with pytest.raises(QueryError, match="give it as a string"):
+            archive.forget(patient=7, dry_run=True)
 
 
 def test_a_row_must_name_one_image(archive, tmp_path):

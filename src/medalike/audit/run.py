@@ -46,8 +46,13 @@ def audit(
     embedded = read_embedded(database, choice, inventory, groups, on_progress)
     on_progress(Progress("Checking labels", 0, None))
     check, outliers = check_labels(embedded, settled.confirmed), find_outliers(embedded, on_progress)
-    not_embedded = int(np.count_nonzero(~groups.is_left_out)) - len(embedded.entries)
-    notes = [*_inventory_notes(inventory, groups.is_left_out, not_embedded), *_label_notes(check)]
+    notes = list(_inventory_notes(inventory, groups.is_left_out))
+    if not_embedded := int(np.count_nonzero(~groups.is_left_out)) - len(embedded.entries):
+        notes.append(
+            f"Images that lack the method's vector were checked only for duplicates: {not_embedded:,}. "
+            f"{choice.command} adds them."
+        )
+    notes += _label_notes(check)
     if outliers is None:
         notes.append(f"Outliers were not sought: that takes {familiarity.MIN_PATIENTS} patients.")
     return Audit(
@@ -76,7 +81,7 @@ def _settled_findings(inventory: Inventory, settled: Settled) -> Iterator[Settle
             yield SettledFinding(change, verdict, audited)
 
 
-def _inventory_notes(inventory: Inventory, is_left_out: Mask, not_embedded: int) -> Iterator[str]:
+def _inventory_notes(inventory: Inventory, is_left_out: Mask) -> Iterator[str]:
     if without_id := np.count_nonzero(inventory.lacks_patient_id):
         yield (
             f"Images without a patient id: {without_id:,}. One person's may cross a split unseen, or vouch "
@@ -85,11 +90,6 @@ def _inventory_notes(inventory: Inventory, is_left_out: Mask, not_embedded: int)
     is_placed = np.array(list(map(bool, inventory.splits)))
     if is_placed.any() and (unplaced := np.count_nonzero(~is_placed & ~is_left_out)):
         yield f"Images that the split column does not place: {unplaced:,}."
-    if not_embedded:
-        yield (
-            f"Images that lack the method's vector were checked only for duplicates: {not_embedded:,}. "
-            "'medalike index' adds them."
-        )
 
 
 def _label_notes(check: LabelCheck) -> Iterator[str]:

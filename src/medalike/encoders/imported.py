@@ -15,6 +15,8 @@ from medalike.errors import MethodError
 
 PREFIX = "imported:"
 MAX_VALUES = 16_384
+TOLERANCE = 0.01
+"""How far two runs of one model may differ on one picture, as a share of the vector's length."""
 _MAX_MAGNITUDE = 1e15
 """The squares of larger values would overflow float32."""
 
@@ -54,8 +56,19 @@ def default_name(vectors: VectorsLike) -> str:
     return PREFIX + re.sub(r"[^\w.-]+", "-", stem)
 
 
-def read_vectors(given: VectorsLike) -> NDArray[Any]:
-    """Returns rows x values, checked. A file is mapped, not read into memory, and never unpickled."""
+def shape_in(path: str) -> tuple[int, ...]:
+    """Returns the shape of a .npy file's array, or none if that cannot be read."""
+    try:
+        return np.lib.format.open_memmap(Path(path).expanduser(), "r").shape
+    except (OSError, ValueError, EOFError):
+        return ()
+
+
+def read_vectors(given: VectorsLike, *, may_lack_some: bool = False) -> NDArray[Any]:
+    """Returns rows x values, checked. A file is mapped, not read into memory, and never unpickled.
+
+    If it `may_lack_some`, a row may be all NaN, which an export writes for an image without a vector.
+    """
     title = Path(given).name if isinstance(given, str | os.PathLike) else "The array"
     try:
         is_file = isinstance(given, str | os.PathLike)
@@ -79,7 +92,9 @@ def read_vectors(given: VectorsLike) -> NDArray[Any]:
             "them, or transpose the array if each image is a column."
         )
     for rows in in_chunks(np.arange(len(vectors))):
-        if not (are_sound := (np.abs(vectors[rows], dtype=float) < _MAX_MAGNITUDE).all(axis=1)).all():
+        sizes = np.abs(vectors[rows], dtype=float)
+        are_sound = (sizes < _MAX_MAGNITUDE).all(axis=1) | (may_lack_some & np.isnan(sizes).all(axis=1))
+        if not are_sound.all():
             raise MethodError(
                 f"{title} has NaN or an enormous value in row {rows[are_sound.argmin()]:,}, counted from 0; "
                 "compute it again, or leave that image out."

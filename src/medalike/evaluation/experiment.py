@@ -37,7 +37,6 @@ from medalike.threads import one_blas_thread
 
 _BASELINES = {CHANCE: run_chance_baseline, MAJORITY: run_majority_baseline}
 _MIN_TEST_PATIENTS = 20
-_INDEX_ADVICE = "'medalike index' adds them, if given the same --method and each --encoder in turn."
 _UNEQUAL_FEATURES = (
     "Only some of these encoders give patches. Those also get the codebook's features, as in a search, so "
     "the comparison is of more than their embeddings."
@@ -132,14 +131,19 @@ def evaluate(
     """Evaluate methods on the archive's stored embeddings, changing nothing. Call it inside a transaction."""
     choices = choose(database, methods, encoders)
     spaces = {name: space_of(database, choice) for name, choice in choices.items()}
-    images = reduce(np.intersect1d, (embedded_images(database, space) for space in spaces.values()))
-    command = " and ".join(dict.fromkeys(choice.command for choice in choices.values()))
+    embedded = {name: embedded_images(database, space) for name, space in spaces.items()}
+    images, stored = reduce(np.intersect1d, embedded.values()), lookup.count_images(database)
+    lacking = (choice.command for name, choice in choices.items() if len(embedded[name]) < stored)
+    command = " and ".join(dict.fromkeys(lacking))
     if not len(images):
         raise EvaluationError(f"No image has a vector of every method; add them with {command}.")
-    cohort = read_cohort(database, images, protocol, on_progress)
-    notes = list(cohort.notes)
-    if missing := lookup.count_images(database) - len(images):
-        notes.append(f"Images that lack a method's vector were left out: {missing:,}. {_INDEX_ADVICE}")
+    missing = stored - len(images)
+    left_out = f"Images that lack a method's vector were left out: {missing:,}. Add them with {command}."
+    try:
+        cohort = read_cohort(database, images, protocol, on_progress)
+    except EvaluationError as error:
+        raise EvaluationError(f"{left_out} {error}") if command else error from None
+    notes = [*cohort.notes, *[left_out] * bool(command)]
     encoders_used = [choice for choice in choices.values() if choice.method.codebook]
     if len({bool(choice.method.descriptor.patch_grid) for choice in encoders_used}) > 1:
         notes.append(_UNEQUAL_FEATURES)

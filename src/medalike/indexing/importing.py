@@ -13,14 +13,14 @@ from medalike.encoders import Descriptor, Embeddings, imported
 from medalike.errors import MethodError, TableError
 from medalike.labels import LabelTable, TableLike, TableOptions, read_table
 from medalike.labels.joining import images_of_rows
+from medalike.labels.labelling import Problem
 from medalike.labels.table import table_of_paths
 from medalike.store import Database
 from medalike.store.ingest.labelling import StoredCatalogue
 from medalike.store.spaces import Space, embedded_images, store_embedding, stored_embeddings
 
 _LISTED_PROBLEMS = 3
-_TOLERANCE = 0.01
-"""How far two runs of one model may differ, as a share of a vector's length."""
+_ALL_NAN = "This row's vector is all NaN: compute it, and import it under the same name."
 
 Paths = TableLike | Sequence[str | os.PathLike[str]]
 
@@ -61,7 +61,7 @@ class Import:
             raise TableError(
                 "Nothing says whose the embeddings are; give --paths a table with a row for each."
             )
-        vectors = imported.read_vectors(embeddings)
+        vectors = imported.read_vectors(embeddings, may_lack_some=True)
         if len(vectors) != len(table.keys):
             raise TableError(
                 f"There are {len(vectors):,} embeddings, but {len(table.keys):,} rows under the header of "
@@ -72,9 +72,12 @@ class Import:
     def store(self, database: Database, descriptor: Descriptor, space: Space) -> list[str]:
         """Stores the vectors of the images that lack one, and returns a summary. Call it while writing."""
         matched, problems = images_of_rows(self.table, StoredCatalogue(database))
+        for row in np.flatnonzero(np.isnan(self.vectors[:, 0])).tolist():
+            if matched.pop(row, None) is not None:
+                problems.append(Problem(self.table.lines[row], "damaged", _ALL_NAN))
         # Identical files are one image, whose first row counts.
-        images, firsts = np.unique(list(matched.values()), return_index=True)
-        rows = np.array(list(matched))[firsts]
+        images, firsts = np.unique(np.fromiter(matched.values(), int), return_index=True)
+        rows = np.fromiter(matched, int)[firsts]
         is_stored = np.isin(images, held := embedded_images(database, space))
         if len(held):
             self._check_same_model(database, descriptor, space, held, images[is_stored], rows[is_stored])
@@ -99,7 +102,7 @@ class Import:
 
         def agree(chunk: Ints) -> bool:
             known = stored[chunk]
-            return bool((norms(known - self.vectors[rows[chunk]]) <= _TOLERANCE * norms(known)).all())
+            return bool((norms(known - self.vectors[rows[chunk]]) <= imported.TOLERANCE * norms(known)).all())
 
         if first.shape[1] != self.vectors.shape[1] or not all(map(agree, in_chunks(np.arange(len(images))))):
             raise MethodError(

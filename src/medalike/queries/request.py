@@ -62,6 +62,8 @@ class Request:
         """Whatever is wrong for every query is refused before any is read."""
         if not 1 <= self.k <= MAX_HITS:
             raise QueryError(f"k cannot be {self.k}; ask for 1 to {MAX_HITS:,} hits.")
+        if not isinstance(self.patient, str | None):
+            raise QueryError("A patient id is text; give it as a string, with any leading zeros.")
         if both := set(self.liked) & set(self.unliked):
             raise QueryError(f"{min(both)} is both liked and unliked; give it once.")
         if len(self.liked) + len(self.unliked) > MAX_MARKS:

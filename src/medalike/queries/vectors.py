@@ -1,9 +1,11 @@
 """Makes a `Query` from an embedding that was computed elsewhere, given as an array or a .npy file."""
 
+import math
+
 import numpy as np
 
 from medalike.encoders import Embeddings
-from medalike.encoders.imported import read_vectors
+from medalike.encoders.imported import TOLERANCE, read_vectors, shape_in
 from medalike.errors import QueryError
 from medalike.models.fitted import Fitted
 from medalike.queries import linking
@@ -13,17 +15,16 @@ from medalike.search import Query
 from medalike.store import Database
 from medalike.store.read import linkage
 
-_TOLERANCE = 1e-3
-"""A stored vector that lies closer than this share of its length is that of the same picture."""
 _NEAREST = 20
 
 
 def is_vector(name: str) -> bool:
-    """Whether a query is a .npy file, or an array of one row."""
+    """Whether a query is an array of one row, in memory or in a .npy file. Any other array is an image."""
     if isinstance(name, InMemory):
         shape = tuple(getattr(name.value, "shape", ()))
-        return len(shape) == 1 or (len(shape) == 2 and shape[0] == 1)
-    return name.lower().endswith(".npy")
+    else:
+        shape = shape_in(name) if name.lower().endswith(".npy") else ()
+    return bool(shape) and math.prod(shape[:-1]) == 1
 
 
 def of_vector(database: Database, fitted: Fitted, name: str, request: Request) -> Query:
@@ -43,7 +44,7 @@ def of_vector(database: Database, fitted: Fitted, name: str, request: Request) -
     embeddings = Embeddings(np.array(vectors, np.float32))
     _, rows, _ = retriever.nearest(Query(embeddings), _NEAREST)
     distances = np.linalg.norm(stored.vectors[rows] - vectors, axis=1)
-    copies = fitted.images[rows[distances <= _TOLERANCE * np.linalg.norm(embeddings.vectors[np.arange(1)])]]
+    copies = fitted.images[rows[distances <= TOLERANCE * np.linalg.norm(embeddings.vectors[np.arange(1)])]]
     own = linkage.images_of_patient(database, request.patient) if request.patient else []
     for image in copies.tolist():
         own += linkage.link_image(database, image).same_patient

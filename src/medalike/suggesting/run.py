@@ -40,6 +40,11 @@ def suggest(
     # An image that was skipped may since have been forgotten.
     skipped = fitted.rows_of([row for each in skip if (row := lookup.image_row(database, each)) is not None])
     choices = choose(gallery, fitted.retriever.features, cases, count, allowed=allowed, skipped=skipped)
+    if not choices and (missing := fitted.snapshot.not_embedded):
+        raise QueryError(
+            f"No {by} that has a vector is left to label, but {missing:,} images have none; add those with "
+            f"{fitted.command}."
+        )
     kinds, names, sizes = fitted.snapshot.kinds, gallery.findings.names, np.bincount(cases)
     labelled = {kind: gallery.is_labelled & (kinds == kind) for kind in {kinds[each.row] for each in choices}}
     suggestions = []
