@@ -46,3 +46,12 @@ def test_a_patient_id_that_lacks_a_headers_zeros_is_reported_each_time(scans, tm
     table = write_table(tmp_path / "t.csv", ("file", "MRN", "label"), ("film.png", patient, "cyst"))
     for _ in range(2):
         assert [each.kind for each in scans.label(table).problems] == problems
+
+
+def test_an_id_that_joins_two_stored_patients_is_reported_until_it_is_corrected(scans, tmp_path):
+    def apply(patient):
+        table = write_table(tmp_path / "t.csv", ("file", "MRN", "label"), ("20240310/a", patient, "cyst"))
+        return [each.kind for each in scans.label(table).problems], len(scans.cohort(by="patient").entries)
+
+    assert apply("7000002") == (["conflicting"], 3)
+    assert apply("7000001") == apply("pseudonym-1") == ([], 4)

@@ -9,7 +9,7 @@ from pathlib import Path
 from medalike.errors import ArchiveError, ImageError, MethodError
 from medalike.indexing.stacks import update_stacks
 from medalike.labels import LabelReport, LabelTable, from_arrays, from_folders, join, splits_from_folders
-from medalike.labels.labelling import LABEL, SPLIT, Problem
+from medalike.labels.labelling import LABEL, SPLIT, Problem, ProblemKind
 from medalike.models.fitted import fit_to_archive
 from medalike.models.kinds import update_kinds
 from medalike.models.resolving import MethodChoice, ResolvedMethod, resolve_method
@@ -21,12 +21,16 @@ from medalike.store.erasure import tombstones
 from medalike.store.fields import field_names
 from medalike.store.ingest import edits, exported, history
 from medalike.store.ingest.labelling import StoredCatalogue, store_labelling
-from medalike.store.ingest.patients import count_undecided
+from medalike.store.ingest.patients import count_contradicted, count_undecided
 from medalike.store.read import text
 
 _UNDECIDED = (
     "Images whose patient id several people have, and which were given to none of them: {:,}. Add a column "
     "'issuer' with the IssuerOfPatientID or InstitutionName of the one you mean."
+)
+_CONTRADICTED = (
+    "Images that the table gives to another stored patient than their headers do: {:,}. The two now count as "
+    "one person; if they are not, correct the table's patient ids and apply it again."
 )
 _SHARED_REPORTS = (
     "Reports that are now left out, since their folders hold several patients: {:,}. Name each after its "
@@ -133,11 +137,13 @@ def apply_table(database: Database, table: LabelTable, *, dry_run: bool) -> Labe
         report = store_labelling(database, labelling, table, dry_run=dry_run)
         if dry_run or not labelling.patients:
             return report
-        counts = {
-            _UNDECIDED: count_undecided(database, set().union(*labelling.patients.values())),
-            _SHARED_REPORTS: reports.drop_shared(database),
-        }
-    problems = (Problem(None, "ambiguous", text.format(count)) for text, count in counts.items() if count)
+        named = set().union(*labelling.patients.values())
+        counts: list[tuple[ProblemKind, str, int]] = [
+            ("ambiguous", _UNDECIDED, count_undecided(database, named)),
+            ("conflicting", _CONTRADICTED, count_contradicted(database, named)),
+            ("ambiguous", _SHARED_REPORTS, reports.drop_shared(database)),
+        ]
+    problems = (Problem(None, kind, text.format(count)) for kind, text, count in counts if count)
     return replace(report, problems=(*report.problems, *problems))
 
 

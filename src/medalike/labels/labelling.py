@@ -23,7 +23,7 @@ class Problem(NamedTuple):
         line: The row's line, counted from 1 as an editor or a spreadsheet shows it. It is None if no single
             line is at fault.
         kind: "unmatched" if nothing stored has the key, "ambiguous" if the key fits different files or
-            patients, "conflicting" if rows give one thing different values, "damaged" if a spreadsheet has
+            patients, "conflicting" if rows contradict each other or a header, "damaged" if a spreadsheet has
             altered an identifier, or "forgotten" if images were given to a patient who had been erased.
         message: The cause and the remedy. It never quotes the key, which could identify a patient.
     """

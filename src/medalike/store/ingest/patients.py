@@ -98,6 +98,19 @@ def count_undecided(database: Database, patient_ids: Collection[tuple[str, ...]]
     )
 
 
+def count_contradicted(database: Database, patient_ids: Collection[tuple[str, ...]]) -> int:
+    """Returns how many images a table gave to one of these ids, which only other people's headers have."""
+    if not database.value("SELECT 1 FROM studies WHERE patient IS NOT NULL LIMIT 1"):
+        return 0
+    query = (
+        "SELECT count(*) FROM patients named CROSS JOIN stated_patients stated ON stated.patient = named.id "
+        "CROSS JOIN hierarchy USING (image) CROSS JOIN patients own ON own.id = hierarchy.patient "
+        "WHERE named.key = ?1 AND own.key != ?1 AND EXISTS (SELECT 1 FROM studies WHERE patient = named.id)"
+    )
+    keys = {database.keyed_hash("patient", each) for _, each in patient_ids}
+    return sum(database.value(query, key) for key in keys)
+
+
 def unread_patients(database: Database) -> list[int]:
     """Returns the patients with files from an earlier release, whose headers are yet to be read."""
     return database.column(
