@@ -28,6 +28,7 @@ _FILE_HEADER_BYTES = 100
 _HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
 """By the type of page: interior and leaf pages, of an index and of a table."""
 _LEAF_HEADER_BYTES = 8
+_PAGES_AHEAD = 256
 _PAGE_HEADER = struct.Struct(">BHHH")
 
 
@@ -52,7 +53,7 @@ class _Pages:
             first, *rest = sorted(level)
             level = self._zero_page(first)
             if level or with_leaves:
-                level += [child for number in rest for child in self._zero_page(number)]
+                level += [child for number in self._prefetched(rest) for child in self._zero_page(number)]
             else:
                 for number in rest:
                     self._meet(number)
@@ -68,6 +69,15 @@ class _Pages:
             for leaf in sorted(leaves):
                 self._zero(leaf, self._read(leaf), [(0, self._size)])
             trunk = following
+
+    def _prefetched(self, numbers: list[int]) -> Iterator[int]:
+        """Yields pages that the disk was asked for beforehand. They lie too far apart for its read-ahead."""
+        for start in range(0, len(numbers), _PAGES_AHEAD):
+            if hasattr(os, "posix_fadvise"):
+                for number in numbers[start + _PAGES_AHEAD : start + 2 * _PAGES_AHEAD]:
+                    offset = (number - 1) * self._size
+                    os.posix_fadvise(self._file.fileno(), offset, self._size, os.POSIX_FADV_WILLNEED)
+            yield from numbers[start : start + _PAGES_AHEAD]
 
     def _zero_page(self, number: int) -> list[int]:
         """Zeroes the unallocated region and the freeblocks of a b-tree page, and returns its children."""
